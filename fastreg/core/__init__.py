@@ -1,0 +1,1 @@
+"""Batches of rows, their moments, and the factor that every solver starts from."""

@@ -1,0 +1,1 @@
+"""R formulas: text to tree, tree to terms, terms to columns."""

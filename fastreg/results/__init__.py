@@ -1,0 +1,1 @@
+"""A Fit, and all that is derived from it."""
