@@ -78,8 +78,7 @@ def optim(
     """
     if "control" in kwargs:
         raise TypeError("optim has no control argument. Pass its entries as keywords: optim(..., maxit=200).")
-    if method not in METHODS:
-        raise ValueError(f"method is {method!r}. Use one of {', '.join(map(repr, METHODS))}.")
+    check_method(method)
     if not callable(fn):
         raise TypeError(f"fn is {fn!r}. Pass the function itself: optim(par, fn).")
     if gr is not None and not callable(gr):
@@ -232,6 +231,11 @@ class Search:
             result = minimize(fun, np.zeros(n), method=method, options=options, **more)
             # A stand-in simplex takes many more iterations than a gradient method's budget is meant for.
             self.left -= max(1, result.nit) if method == self.method else 1
+
+
+def check_method(method: str) -> None:
+    if method not in METHODS:
+        raise ValueError(f"method is {method!r}. Use one of {', '.join(map(repr, METHODS))}.")
 
 
 def _positive(values: Vector) -> Any:

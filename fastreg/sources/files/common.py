@@ -7,6 +7,12 @@ from typing import Any
 from fastreg.core.optional import require
 
 
+class MixedColumnError(ValueError):
+    """A cell does not fit its column's type. The column can still be read as text."""
+
+    column = ""
+
+
 @dataclass(frozen=True)
 class Piece:
     """Consecutive rows of one file.

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from fastreg.sources.files.blocks import Block, Records, blocks
-from fastreg.sources.files.common import Piece, polars, position
+from fastreg.sources.files.common import MixedColumnError, Piece, polars, position
 from fastreg.sources.files.layout import Layout, find_layout
 from fastreg.sources.files.values import MISSING, BadCell, Kind, convert, decimal_mark, infer_kind, present
 
@@ -101,7 +101,9 @@ def _read(block: Block, plan: Plan) -> Any:
                 "" if name in plan.numeric else f", or write factor({_in_formula(name)}) if it holds labels"
             )
             where = block.locate(records.starts[index])
-            raise ValueError(f"{where}, column {name!r}: {problem}{other}.") from None
+            mixed = MixedColumnError(f"{where}, column {name!r}: {problem}{other}.")
+            mixed.column = name
+            raise mixed from None
         # The sum is a cheap test for a NaN.
         if kind is Kind.NUMBER and math.isnan(column.sum()):
             column = column.fill_nan(None)

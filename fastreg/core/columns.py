@@ -1,0 +1,173 @@
+"""A table's column, free of its library: a NumPy array of numbers, booleans or times, or else Labels."""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Sequence
+from decimal import Decimal
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastreg.kernels.blocks import MISSING_CODE, READABLE
+
+LOGICAL_LEVELS = [False, True]
+
+
+class Labels(NamedTuple):
+    """Row i is levels[codes[i]], or missing where its code is negative."""
+
+    codes: np.ndarray
+    levels: list[Any]
+    declared: bool = False  # the levels' order was chosen, so it is kept
+
+    def lookup(self, values: Sequence[Any] | np.ndarray, missing: Any, dtype: Any) -> np.ndarray:
+        """Each row's entry in `values`, which has one for each level."""
+        return np.array([*values, missing, missing], dtype).take(self.codes)
+
+
+Column = np.ndarray | Labels
+
+
+class Numbering(dict[Any, int]):
+    """Numbers keys in order of arrival."""
+
+    def __missing__(self, key: Any) -> int:
+        number = self[key] = len(self)
+        return number
+
+    def number(self, keys: Sequence[Any]) -> np.ndarray:
+        return np.fromiter(map(self.__getitem__, keys), np.intp, len(keys))
+
+
+def logical(values: np.ndarray, missing: np.ndarray) -> Column:
+    return Labels(np.where(missing, MISSING_CODE, values), LOGICAL_LEVELS) if missing.any() else values
+
+
+def is_missing(column: Column) -> np.ndarray:
+    if isinstance(column, Labels):
+        return column.codes < 0
+    missing = column != column  # NaN and NaT
+    return missing if missing.ndim == 1 else missing.any(axis=1)
+
+
+def kind_of(column: Column) -> str | None:
+    """ "number", "logical", "date", "time" or "label". None if every value is missing."""
+    if isinstance(column, Labels):
+        if not (column.codes >= 0).any():
+            return None
+        return "logical" if column.levels is LOGICAL_LEVELS else "label"
+    if column.dtype.kind in "fMm" and is_missing(column[:1]).all() and is_missing(column).all():
+        return None
+    if column.dtype.kind == "M":
+        return "date" if np.datetime_data(column.dtype)[0] in ("Y", "M", "W", "D") else "time"
+    return "logical" if column.dtype.kind == "b" else "number"
+
+
+def as_numbers(column: Column, subject: str, unit: str | None = None) -> np.ndarray:
+    """An array that kernels can read. As in R, a "date" counts in days since 1970 and a "time" in seconds."""
+    if isinstance(column, Labels):
+        if kind_of(column) == "label":
+            example = column.levels[column.codes.max()]
+            raise TypeError(
+                f"{subject} holds labels, such as {example!r}, where numbers are needed. "
+                "Convert it to numbers, or make it a term of its own in a formula for lm."
+            )
+        return np.where(column.codes < 0, np.nan, column.codes)
+    if column.dtype in READABLE:
+        return column
+    if column.dtype.kind == "M":
+        step = "D" if (unit or kind_of(column)) == "date" else "s"
+        return (column - np.datetime64(0, "D")) / np.timedelta64(1, step)  # type: ignore[call-overload]
+    if column.dtype.kind == "m":
+        return column / np.timedelta64(1, "s")
+    if column.dtype.kind == "c":
+        raise TypeError(f"{subject} holds complex numbers. Fit its .real and .imag parts separately.")
+    if column.dtype.kind == "f":
+        return column.astype(np.float32 if column.itemsize <= 4 else np.float64)
+    return column.astype(column.dtype.newbyteorder("="))
+
+
+def rounding_of(dtype: np.dtype) -> float:
+    """The rounding of storage too coarse for kernels to read as it is, or else 0."""
+    return 2.0**-11 if dtype.kind == "f" and dtype.itemsize == 2 else 0.0
+
+
+def as_labels(column: Column) -> Labels:
+    if isinstance(column, Labels):
+        return column
+    if column.dtype.kind == "b":
+        return Labels(column.astype(np.int8), LOGICAL_LEVELS)
+    if column.dtype.kind in "iuf" and len(column):
+        least, most = column.min().item(), column.max().item()
+        if most - least <= 4 * len(column) and abs(least) < 2**52:  # false if there is a NaN
+            steps = (column.astype(np.float64) - least).astype(np.intp)
+            if column.dtype.kind != "f" or (least % 1 == 0 and (steps + least == column).all()):
+                present = np.bincount(steps) > 0  # whole numbers in a short range need no sort
+                return Labels(
+                    (np.cumsum(present) - 1).take(steps), (np.flatnonzero(present) + least).tolist()
+                )
+    levels, codes = np.unique(column, return_inverse=True)
+    known = levels[levels == levels]  # NaN and NaT sort last
+    codes[codes >= len(known)] = MISSING_CODE
+    if known.dtype.kind == "M":
+        return Labels(codes, np.datetime_as_string(known, unit="auto").tolist())
+    if known.dtype in (np.float16, np.float32):
+        return Labels(codes, [float(str(level)) for level in known])  # 0.1, as it was typed
+    return Labels(codes, as_numbers(known, "A factor").tolist())
+
+
+def _is_absent(value: Any) -> bool:
+    return value is None or type(value).__name__ == "NAType" or value != value
+
+
+def from_objects(values: np.ndarray, subject: str) -> Column:
+    """A column from Python objects or NumPy strings."""
+    numbering = Numbering()
+    try:
+        codes = numbering.number(values.tolist())
+    except TypeError:
+        raise TypeError(f"{subject} holds lists or other nested values. Give each its own column.") from None
+    return decode(codes, list(numbering), subject)
+
+
+def decode(codes: np.ndarray, values: list[Any], subject: str) -> Column:
+    """The column `values[codes]`, typed by what its distinct values are. A negative code is missing."""
+    labels = Labels(codes, values)
+    if set(map(type, values)) <= {str}:
+        return labels
+    absent = [_is_absent(value) for value in values]
+    present = [value for value, gone in zip(values, absent, strict=True) if not gone]
+    labels = Labels(
+        labels.lookup(np.where(absent, -1, np.cumsum(np.logical_not(absent)) - 1), -1, np.intp), present
+    )
+
+    def all_are(*types: type) -> bool:
+        return all(isinstance(value, types) for value in present)
+
+    if not present:
+        return labels
+    if all_are(bool, np.bool_):
+        return logical(labels.lookup(present, False, bool), labels.codes < 0)
+    if all_are(int, np.integer) and (labels.codes >= 0).all() and max(map(abs, present)) < 2**63:
+        return labels.lookup(present, 0, np.int64)
+    if all_are(Real, Decimal):
+        return labels.lookup(present, np.nan, float)
+    if all_are(datetime.datetime):
+        utc = [
+            time.astimezone(datetime.timezone.utc).replace(tzinfo=None) if time.tzinfo else time
+            for time in present
+        ]
+        return labels.lookup(utc, "NaT", "M8[us]")
+    if all_are(datetime.date):
+        return labels.lookup(present, "NaT", "M8[D]")
+    if all_are(datetime.timedelta):
+        return labels.lookup(present, "NaT", "m8[us]")
+    if all_are(datetime.time):
+        seconds = [t.hour * 3600 + t.minute * 60 + t.second + t.microsecond / 1e6 for t in present]
+        return labels.lookup(seconds, np.nan, float)
+    if any(isinstance(value, Real) for value in present):
+        stray = next(value for value in present if not isinstance(value, Real))
+        raise TypeError(f"{subject} mixes numbers with {stray!r}. Correct that value, or make them all text.")
+    return Labels(labels.codes, [str(value) for value in present])

@@ -1,0 +1,75 @@
+"""What the rest of the package needs from any data: a repeatable, ordered fold over batches."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from fastreg.core import threads
+from fastreg.core.batch import Batch, Schema
+from fastreg.core.moments import Moments
+
+Result = TypeVar("Result")
+_LEAST_VALUES = 1 << 18  # a batch must repay waking a thread
+_VIEW_VALUES, _COPY_VALUES = 1 << 22, 1 << 19  # the usual most, for batches that view or copy the data
+
+
+class Source:
+    """Rows in batches. `rows` is None where they are streamed, and so cannot be counted or sampled."""
+
+    schema: Schema
+    rows: int | None = None
+
+    def fold(self, fn: Callable[[Batch], Result], merge: Callable[[Result, Result], Result]) -> Result:
+        """Merge fn(batch) over at least one batch. The grouping never depends on the thread count."""
+        raise NotImplementedError
+
+
+class Slices(Source):
+    """Rows in memory."""
+
+    rows: int
+    threads: int | None = None
+    copies = True  # whether `batch` may copy its rows
+
+    def batch(self, rows: slice) -> Batch:
+        raise NotImplementedError
+
+    def shortcut_moments(self) -> Moments | None:
+        """The float64 moments, where the source has a quicker way to them than through batches."""
+        return None
+
+    def fold(self, fn: Callable[[Batch], Result], merge: Callable[[Result, Result], Result]) -> Result:
+        parts = split_rows(self.rows, self.schema.p, self.schema.k, self.copies)
+        if len(parts) == 1:
+            return fn(self.batch(parts[0]))
+        return fold_slices(parts, lambda rows: fn(self.batch(rows)), merge, self.threads)
+
+
+def fold_slices(
+    parts: list[slice],
+    fn: Callable[[slice], Result],
+    merge: Callable[[Result, Result], Result],
+    most: int | None,
+) -> Result:
+    return threads.fold(parts, fn, merge, min(len(parts), most or threads.usable_cpus()))
+
+
+def sample_rows(rows: int, wanted: int) -> slice:
+    """At least `wanted` evenly spaced rows, at a stride that avoids the usual periods of designed data."""
+    stride = max(1, rows // wanted)
+    while stride > 13 and any(stride % prime == 0 for prime in (2, 3, 5, 7, 11, 13)):
+        stride -= 1
+    return slice(0, rows, stride)
+
+
+def split_rows(rows: int, p: int, k: int, copies: bool) -> list[slice]:
+    """Batch boundaries, from the shape alone."""
+    width = p + k + 1
+    if rows * width < 2 * _LEAST_VALUES:
+        return [slice(0, rows)]
+    values = min(max(rows * width // 32, _LEAST_VALUES), _COPY_VALUES if copies else _VIEW_VALUES)
+    # Centring and merging a batch cost about as much as 100 of its rows, however wide it is.
+    count = max(2, rows // max(values // width, min(8 * p, 4096), 256))
+    if count < 64:
+        count = 1 << count.bit_length() - 1  # shares out evenly among threads
+    size = -(-rows // (count * 64)) * 64
+    return [slice(top, min(top + size, rows)) for top in range(0, rows, size)]

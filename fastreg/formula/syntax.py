@@ -1,0 +1,214 @@
+"""R's expression syntax: from text to a tree, and back to the text that R would print. Nothing is run."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NoReturn
+
+import numpy as np
+
+MAX_LENGTH = 200_000  # characters
+MAX_DEPTH = 40  # of parentheses, calls and signs
+
+
+@dataclass(frozen=True)
+class Name:
+    name: str
+
+
+@dataclass(frozen=True)
+class Literal:
+    value: float | str | bool
+
+
+@dataclass(frozen=True)
+class Call:
+    """A function call. A sign and a pair of parentheses are calls too, of "-", "+", "!" or "("."""
+
+    function: str
+    arguments: tuple[Node, ...]
+    keywords: tuple[tuple[str, Node], ...] = ()
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Operators of one precedence, left to right. It is flat so that a long sum needs no recursion."""
+
+    first: Node
+    rest: tuple[tuple[str, Node], ...]
+
+
+Node = Name | Literal | Call | Chain
+
+_PRECEDENCE = {"|": 1, "&": 2, "+": 5, "-": 5, "*": 6, "/": 6, "%%": 7, "%/%": 7, "%in%": 7, ":": 8, "^": 10}
+COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+_PRECEDENCE |= dict.fromkeys(COMPARISONS, 4)
+_PREFIX = {"!": 3, "-": 9, "+": 9}
+_TIGHT = ("/", "^", ":", "%%", "%/%")  # R prints these with no spaces
+_TRUTH = {"TRUE": True, "FALSE": False, "True": True, "False": False}
+_NAME = r"(?:[^\W\d]|\.(?!\d))[\w.]*"
+_TOKEN = re.compile(
+    rf"""(?P<space>\s+)
+    |(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?L?)
+    |(?P<name>{_NAME})
+    |(?P<quoted>`(?:[^`\\]|\\.)+`)
+    |(?P<text>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')
+    |(?P<sign>\*\*|%in%|%/%|%%|[<>=!]=|[-+*/^:~(),<>=!&|])
+    |(?P<stray>.)""",
+    re.VERBOSE | re.DOTALL,
+)
+
+
+def _unquote(token: str) -> str:
+    return re.sub(r"\\(.)", r"\1", token[1:-1], flags=re.DOTALL)
+
+
+class _Parser:
+    def __init__(self, text: str) -> None:
+        self.text, self.at = text, 0
+        found = (match for match in _TOKEN.finditer(text) if match.lastgroup != "space")
+        self.tokens = [(str(m.lastgroup), "^" if m[0] == "**" else m[0], m.start()) for m in found]
+        self.tokens += [("end", "", len(text))] * 2
+
+    @property
+    def next(self) -> str:
+        return self.tokens[self.at][1]
+
+    def accept(self, sign: str) -> bool:
+        found = self.next == sign
+        self.at += found
+        return found
+
+    def fail(self, wanted: str) -> NoReturn:
+        kind, token, place = self.tokens[self.at]
+        found = "the end" if kind == "end" else repr(token[:40])
+        hint = " Put a name with spaces or symbols in backquotes, as in `my column`." if kind != "end" else ""
+        before = self.text[max(0, place - 30) : place]
+        raise ValueError(f"formula has {found} after {before!r}, where {wanted} should be.{hint}")
+
+    def expression(self, least: int, depth: int) -> Node:
+        if depth > 2 * MAX_DEPTH:
+            raise ValueError(
+                f"formula is nested more than {MAX_DEPTH} deep. Compute such a column beforehand."
+            )
+        node = self.operand(depth)
+        while (level := _PRECEDENCE.get(self.next, 0)) >= least:
+            rest = []
+            while _PRECEDENCE.get(sign := self.next) == level:
+                self.at += 1
+                rest.append(
+                    (sign, self.expression(level + (sign != "^"), depth + 1))
+                )  # ^ groups to the right
+            node = Chain(node, tuple(rest))
+        return node
+
+    def operand(self, depth: int) -> Node:
+        kind, token, _ = self.tokens[self.at]
+        if kind in ("end", "stray") or (kind == "sign" and token not in (*_PREFIX, "(")):
+            self.fail("a column or a number")
+        self.at += 1
+        if kind == "number":
+            return Literal(float(token.rstrip("L")))
+        if kind == "text":
+            return Literal(_unquote(token))
+        if kind == "quoted":
+            return Name(_unquote(token))
+        if token in _PREFIX:
+            return Call(token, (self.expression(_PREFIX[token], depth + 1),))
+        if token == "(":
+            inner = self.expression(1, depth + 1)
+            return Call("(", (inner,)) if self.accept(")") else self.fail("')'")
+        if self.accept("("):
+            return self.call(token, depth)
+        return Literal(_TRUTH[token]) if token in _TRUTH else Name(token)
+
+    def call(self, function: str, depth: int) -> Call:
+        arguments: list[Node] = []
+        keywords: list[tuple[str, Node]] = []
+        while not self.accept(")"):
+            if (arguments or keywords) and not self.accept(","):
+                self.fail("',' or ')'")
+            if self.tokens[self.at][0] == "name" and self.tokens[self.at + 1][1] == "=":
+                keyword, self.at = self.next, self.at + 2
+                value = self.expression(1, depth + 1)
+                short = (
+                    isinstance(value, Name)
+                    and value.name in ("T", "F")
+                    and keyword in ("raw", "center", "scale")
+                )
+                keywords.append((keyword, Literal(value == Name("T")) if short else value))
+            else:
+                arguments.append(self.expression(1, depth + 1))
+        return Call(function, tuple(arguments), tuple(keywords))
+
+
+def parse(formula: str) -> tuple[Node, Node]:
+    """The two sides of the tilde."""
+    if not isinstance(formula, str):
+        raise TypeError(f'formula is a {type(formula).__name__}. Pass text first, as in lm("y ~ x", data).')
+    if len(formula) > MAX_LENGTH:
+        raise ValueError(f"formula is longer than {MAX_LENGTH:,} characters. Use . for all other columns.")
+    parser = _Parser(formula)
+    if parser.next == "~" or "~" not in formula:
+        raise ValueError(f'formula {formula[:60]!r} needs a response and a tilde, as in "y ~ x".')
+    left = parser.expression(1, 0)
+    if not parser.accept("~"):
+        parser.fail("'~'")
+    right = parser.expression(1, 0)
+    return (left, right) if parser.next == "" else parser.fail("an operator such as '+'")
+
+
+def value_text(value: object) -> str:
+    """A level's name, as in R. A whole number has one spelling, whether stored as an integer or a float."""
+    if isinstance(value, bool):
+        return "TRUE" if value else "FALSE"
+    if not isinstance(value, float):
+        return str(value)
+    return str(int(value)) if value.is_integer() and abs(value) <= 2**53 else _number_text(value)
+
+
+def _number_text(value: float) -> str:
+    plain = np.format_float_positional(value, precision=15, fractional=False, trim="-")
+    scientific = np.format_float_scientific(float(f"{value:.15g}"), trim="-")
+    return scientific if len(scientific) < len(plain) else plain
+
+
+def _quote(text: str, mark: str) -> str:
+    return mark + text.replace("\\", "\\\\").replace(mark, "\\" + mark) + mark
+
+
+def deparse(node: Node) -> str:
+    if isinstance(node, Name):
+        return (
+            node.name
+            if re.fullmatch(_NAME, node.name) and node.name not in _TRUTH
+            else _quote(node.name, "`")
+        )
+    if isinstance(node, Literal) and isinstance(node.value, float):
+        return _number_text(node.value)
+    if isinstance(node, Literal):
+        return _quote(node.value, '"') if isinstance(node.value, str) else value_text(node.value)
+    if isinstance(node, Chain):
+        rest = ((sign if sign in _TIGHT else f" {sign} ") + deparse(operand) for sign, operand in node.rest)
+        return deparse(node.first) + "".join(rest)
+    parts = [*map(deparse, node.arguments), *(f"{key} = {deparse(value)}" for key, value in node.keywords)]
+    if node.function in _PREFIX:
+        return node.function + parts[0]
+    return f"{node.function.strip('(')}({', '.join(parts)})"
+
+
+def walk(node: Node) -> Iterator[Node]:
+    """Every node in the tree, children first."""
+    if isinstance(node, Chain):
+        for child in (node.first, *(operand for _, operand in node.rest)):
+            yield from walk(child)
+    elif isinstance(node, Call):
+        for child in (*node.arguments, *(value for _, value in node.keywords)):
+            yield from walk(child)
+    yield node
+
+
+def names_in(*nodes: Node) -> list[str]:
+    return list(dict.fromkeys(part.name for node in nodes for part in walk(node) if isinstance(part, Name)))

@@ -1,0 +1,168 @@
+"""R's algebra of model terms: from the right side of a formula to an ordered list of interactions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from fastreg.formula.syntax import Call, Chain, Literal, Name, Node, deparse, names_in, parse
+
+MAX_DESIGN_COLUMNS = 5_000
+_MAX_PAIRS = 2_000_000  # terms looked at while expanding, which bounds the time
+Term = tuple[int, ...]  # sorted places in `variables`
+_Terms = dict[frozenset[int], None]  # an ordered set
+
+
+class Terms:
+    """A formula, expanded. `others` are the columns that a dot may stand for."""
+
+    def __init__(self, formula: str, others: Sequence[str]) -> None:
+        left, right = parse(formula)
+        several = isinstance(left, Call) and left.function == "cbind"
+        self.responses: list[Node] = [left]
+        self.response_names = [left.name if isinstance(left, Name) else deparse(left)]
+        if isinstance(left, Call) and several:
+            self.responses = [*left.arguments, *(value for _, value in left.keywords)]
+            self.response_names = [
+                node.name if isinstance(node, Name) else deparse(node) for node in left.arguments
+            ]
+            self.response_names += [key for key, _ in left.keywords]
+            if not self.responses:
+                raise ValueError("formula has an empty cbind(). Name the responses in it.")
+        self.vector = not several
+        self.intercept = True
+        self.dot: list[str] = []
+        self.dotted = "." in names_in(right)
+        if self.dotted:
+            taken = {*names_in(left), ""}
+            self.dot = [name for name in others if name not in taken]
+        self._places: dict[str, int] = {}
+        self._nodes: list[Node] = []
+        self._pairs = 0
+        expanded = self._expand(right, adding=True)
+
+        # As in R, a response on the right is dropped, and an offset is no term.
+        offsets = {
+            i for i, node in enumerate(self._nodes) if isinstance(node, Call) and node.function == "offset"
+        }
+        expanded.pop(frozenset([self._places.get(deparse(left), -1)]), None)
+        if any(len(term) > 1 and term & offsets for term in expanded):
+            raise ValueError("formula has an offset() inside an interaction. Add it on its own, with +.")
+        self.offsets = [self._nodes[min(term)] for term in expanded if term <= offsets]
+        kept = sorted((sorted(term) for term in expanded if not term <= offsets), key=len)
+        used = {
+            place: index for index, place in enumerate(sorted({place for term in kept for place in term}))
+        }
+        self.variables = [self._nodes[place] for place in used]
+        self.variable_names = [deparse(node) for node in self.variables]
+        self.terms: list[Term] = [tuple(used[place] for place in term) for term in kept]
+        self.mentioned = [name for name in names_in(left, right) if name != "."]
+
+    def label(self, term: Term) -> str:
+        return ":".join(self.variable_names[place] for place in term)
+
+    def full_dummies(self, factors: set[int]) -> list[set[int]]:
+        """For each term, the factors that keep their first level.
+
+        A factor loses it when the rest of its term lies within an earlier term. With no intercept, the
+        first factor of all keeps it.
+        """
+        containing: dict[int, set[int]] = {place: set() for place in range(len(self.variables))}
+        result, first = [], not self.intercept
+        for index, term in enumerate(self.terms):
+            full = set()
+            for place in (place for place in term if place in factors):
+                rest = [containing[other] for other in term if other != place]
+                if first or (rest and not set.intersection(*rest)):
+                    full.add(place)
+                first = False
+            for place in term:
+                containing[place].add(index)
+            result.append(full)
+        return result
+
+    def _variable(self, node: Node) -> frozenset[int]:
+        place = self._places.setdefault(deparse(node), len(self._nodes))
+        if place == len(self._nodes):
+            self._nodes.append(node)
+        return frozenset([place])
+
+    def _expand(self, node: Node, adding: bool) -> _Terms:
+        if isinstance(node, Literal):
+            if isinstance(node.value, str) or node.value not in (0, 1):
+                raise ValueError(
+                    f"formula has {deparse(node)} as a term. Put arithmetic inside I(), and a name in backquotes."
+                )
+            self.intercept = bool(node.value) == adding
+            return {}
+        if node == Name("."):
+            return self._checked(self._variable(Name(name)) for name in self.dot)
+        if isinstance(node, Call) and node.function in ("(", "+"):
+            return self._expand(node.arguments[0], adding)
+        if isinstance(node, Call) and node.function == "-":
+            self._expand(node.arguments[0], not adding)
+            return {}
+        if isinstance(node, Chain) and node.rest[0][0] == "|":
+            raise ValueError(
+                "formula has '|'. Write fixed effects as + factor(column), and a logical or inside I()."
+            )
+        if not isinstance(node, Chain) or node.rest[0][0] not in ("+", "-", "*", "/", ":", "^", "%in%"):
+            return {self._variable(node): None}
+        terms = self._expand(node.first, adding)
+        for sign, operand in node.rest:
+            if sign == "^":
+                terms = self._power(terms, operand)
+            else:
+                terms = self._combine(terms, sign, self._expand(operand, adding != (sign == "-")))
+        return self._checked(terms)
+
+    def _combine(self, left: _Terms, sign: str, right: _Terms) -> _Terms:
+        self._count(len(right))
+        if sign == "+":
+            left.update(right)
+        elif sign == "-":
+            for term in right:
+                left.pop(term, None)
+        elif sign in (":", "*"):
+            return self._checked((left | right if sign == "*" else {}) | self._interact(left, right))
+        elif sign == "/":
+            return left | self._interact([frozenset().union(*left)], right)
+        elif sign == "%in%":
+            return self._interact(left, [frozenset().union(*right)])
+        else:
+            raise ValueError(f"formula has {sign} between terms. Put arithmetic inside I().")
+        return left
+
+    def _power(self, terms: _Terms, exponent: Node) -> _Terms:
+        degree = exponent.value if isinstance(exponent, Literal) else None
+        if not isinstance(degree, float) or degree < 1 or not degree.is_integer():
+            raise ValueError(f"formula has ^{deparse(exponent)} between terms. For a power, write I(x^...).")
+        result = terms
+        for _ in range(min(int(degree), len(terms)) - 1):
+            result = self._interact(terms, result)
+        return result
+
+    def _interact(self, left: Iterable[frozenset[int]], right: Iterable[frozenset[int]]) -> _Terms:
+        terms: _Terms = {}
+        for a in left:
+            row = [a | b for b in right]
+            self._count(sum(map(len, row)) // 8 + len(row))
+            terms.update(dict.fromkeys(row))
+            if len(terms) > MAX_DESIGN_COLUMNS:
+                break
+        return self._checked(terms)
+
+    def _count(self, pairs: int) -> None:
+        self._pairs += pairs
+        if self._pairs > _MAX_PAIRS:
+            raise ValueError(
+                "formula crosses too many terms to expand. Lower the powers, or list the interactions."
+            )
+
+    def _checked(self, terms: Iterable[frozenset[int]]) -> _Terms:
+        result = dict.fromkeys(terms)
+        self._count(len(result))
+        if len(result) > MAX_DESIGN_COLUMNS:
+            raise ValueError(
+                f"formula has more than {MAX_DESIGN_COLUMNS:,} terms. Use fewer, or call fit on arrays."
+            )
+        return result

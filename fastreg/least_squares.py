@@ -1,0 +1,2 @@
+def lstsq():
+    pass

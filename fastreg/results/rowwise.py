@@ -1,0 +1,122 @@
+"""Results with one entry for each row: predictions, intervals, residuals and influence."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastreg.core.batch import Batch, Schema, raise_on_bad_value
+from fastreg.core.source import Slices, Source
+from fastreg.results.model import Model, squares, weights_of
+from fastreg.results.robust import FULL_LEVERAGE
+from fastreg.sources.dispatch import open_arrays
+from fastreg.sources.frames import is_frame
+from fastreg.sources.modelled import modelled, reopen_table
+
+
+class Interval(NamedTuple):
+    fit: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+
+
+class Influence(NamedTuple):
+    leverage: np.ndarray
+    std_residuals: np.ndarray
+    cooks_distance: np.ndarray
+
+
+def open_new(schema: Schema, new: Any) -> Source:
+    """Predictors, matched by name where both sides have names."""
+    if schema.design is not None:
+        return modelled(reopen_table(new, schema.design, False), schema.design, False)
+    if np.isscalar(new) or getattr(new, "ndim", 1) == 0:
+        new = np.reshape(new, 1)
+    source = open_arrays(new, columns=schema.names if is_frame(new) else None)
+    if source.schema.p == 1 < schema.p == source.rows and np.ndim(new) == 1:  # one row, given flat
+        by_label = schema.names and hasattr(new, "to_dict") and not isinstance(new.index[0], int | np.integer)
+        return open_new(
+            schema, new.to_dict() if by_label else new[None] if hasattr(new, "device") else np.array([new])
+        )
+    return _checked(source, schema)
+
+
+def open_observed(schema: Schema, data: tuple[Any, ...], weights: Any = None) -> Source:
+    """The fitted data again: one table for `lm`, or X and y for `fit`."""
+    if schema.design is not None:
+        if len(data) != 1 or weights is not None:
+            raise TypeError("A fit from a formula takes the data as one table, which holds any weights too.")
+        return modelled(reopen_table(data[0], schema.design, True), schema.design, True)
+    if len(data) != 2 or data[1] is None:
+        raise TypeError("A Fit keeps no rows, so pass the data again: X, y.")
+    X, y = data
+    if schema.responses and schema.k > 1 and is_frame(y):
+        y = {name: y[name] for name in schema.responses}
+    source = open_arrays(X, y, weights, drop=True, columns=schema.names if is_frame(X) else None)
+    if source.schema.k != schema.k:
+        raise ValueError(
+            f"y has {source.schema.k} columns, but the fit has {schema.k} responses. Pass the same ones."
+        )
+    return _checked(source, schema)
+
+
+def _checked(source: Source, schema: Schema) -> Source:
+    if source.schema.p != schema.p:
+        hint = " Leave out the column of ones: the intercept is added for you." * (
+            source.schema.p == schema.p + 1
+        )
+        raise ValueError(
+            f"X has {source.schema.p} columns, but the fit has {schema.p}. Pass the same ones.{hint}"
+        )
+    return source
+
+
+def collect(source: Source, fn: Callable[..., np.ndarray], count: int, in_place: bool = False) -> np.ndarray:
+    """fn(batch) for all rows, (count, rows). If `in_place`, fn can write straight to an `out` argument."""
+    if not isinstance(source, Slices):
+        return np.concatenate(source.fold(partial(_listed, fn), list.__iadd__), axis=1)
+    out = np.empty((count, source.rows))
+
+    def fill(batch: Batch) -> None:
+        if in_place:
+            fn(batch, out)
+        else:
+            out[:, batch.start : batch.start + batch.rows] = fn(batch)
+
+    source.fold(fill, lambda *_: None)
+    return out
+
+
+def _listed(fn: Callable[[Batch], np.ndarray], batch: Batch) -> list[np.ndarray]:
+    return [fn(batch)]
+
+
+def fitted_and_errors(model: Model, roots: np.ndarray | None, k: int, batch: Batch) -> np.ndarray:
+    """k fitted values, then their k standard errors in units of sigma."""
+    q = model.whiten(batch)
+    variances = (
+        [squares(q)] * k if roots is None else [squares(np.einsum("ij,in->jn", root, q)) for root in roots]
+    )
+    return np.vstack([model.predict(batch), np.sqrt(variances)])
+
+
+def residuals(model: Model, batch: Batch) -> np.ndarray:
+    values = model.residuals(batch)
+    if not np.isfinite(values).all():
+        raise_on_bad_value(batch)
+    return values
+
+
+def influence(model: Model, sigma: np.ndarray, rank: int, batch: Batch) -> np.ndarray:
+    """The leverage, then k standardised residuals, then k Cook's distances."""
+    errors, weights = residuals(model, batch), weights_of(batch)
+    with np.errstate(all="ignore"):
+        leverage = np.where(
+            (weights > 0) & ~np.isnan(errors[0]), squares(model.whiten(batch)) * weights, np.nan
+        )
+        room = np.where(leverage < FULL_LEVERAGE, 1 - leverage, np.nan)
+        standardised = errors * np.sqrt(weights / room) / sigma[:, None]
+        return np.vstack([np.minimum(leverage, 1), standardised, standardised**2 * (leverage / room / rank)])

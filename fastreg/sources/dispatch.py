@@ -1,0 +1,29 @@
+"""Which Source serves the arguments of `fit`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from numpy import ndarray
+
+from fastreg.core.source import Source
+from fastreg.sources.arrays import Arrays
+from fastreg.sources.dask import DaskArrays, is_dask
+from fastreg.sources.gpu import DeviceArrays
+from fastreg.sources.tensors import is_on_gpu
+
+
+def open_arrays(
+    X: Any,
+    y: Any = None,
+    weights: Any = None,
+    cluster: Any = None,
+    drop: bool = False,
+    threads: int | None = None,
+    columns: Sequence[str] | None = None,
+) -> Source:
+    if type(X) is not ndarray or type(y) is not ndarray:
+        if is_dask(X) or is_dask(y):
+            return DaskArrays(X, y, weights, cluster, drop, columns)
+        if is_on_gpu(X):
+            return DeviceArrays(X, y, weights, cluster, drop, threads)
+    return Arrays(X, y, weights, cluster, drop, threads, columns)

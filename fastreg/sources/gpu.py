@@ -1,0 +1,5 @@
+from fastreg.sources.arrays import Arrays
+
+
+class DeviceArrays(Arrays):
+    pass

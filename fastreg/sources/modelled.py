@@ -1,0 +1,152 @@
+"""A table seen through a formula: the Source whose batches a Design encodes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from fastreg.core.batch import Batch
+from fastreg.core.moments import Moments
+from fastreg.core.optional import is_instance
+from fastreg.core.precision import measure
+from fastreg.core.source import Result, Slices, Source, fold_slices, sample_rows, split_rows
+from fastreg.formula.design import Chunk, Design, UnseenLevelError
+from fastreg.formula.evaluate import FACTOR_FUNCTIONS
+from fastreg.formula.learning import TooFewValuesError, learn_constants, with_levels
+from fastreg.formula.syntax import Call, Name, names_in
+from fastreg.formula.terms import Terms
+from fastreg.sources.dask import DaskStream
+from fastreg.sources.files import Files
+from fastreg.sources.files.common import MixedColumnError
+from fastreg.sources.frames import Frame, check_columns, is_frame
+from fastreg.sources.tables import FileStream, LazyStream, Stream, is_path
+
+Table = Frame | Stream
+_GLANCE_ROWS = 8192
+
+
+def measure_formula(draft: Design, data: Any, drop: bool, threads: int | None) -> tuple[Source, Moments]:
+    """Complete the design from the data, and return the encoded rows with their moments."""
+    terms = draft.terms
+    extra = [name for name in (draft.weights, draft.cluster) if name is not None]
+    numeric = {node.name for node in terms.responses if isinstance(node, Name)} | {draft.weights or ""}
+    factors = (
+        node for node in terms.variables if isinstance(node, Call) and node.function in FACTOR_FUNCTIONS
+    )
+    may_be_text = set(names_in(*factors)) - numeric
+    text = {draft.cluster or ""} - set(terms.mentioned) - numeric
+    while True:
+        table = open_table(data, terms.mentioned + extra, text, numeric, threads)
+        check_columns(terms.mentioned + extra, table.names)
+        design = replace(draft, dot=Terms(draft.formula, table.names).dot if terms.dotted else [], learned={})
+        try:
+            return _measure(table, design, drop, threads)
+        except MixedColumnError as error:
+            # A column inside factor() is read as numbers, which sort as numbers, unless it holds words too.
+            if error.column not in may_be_text - text:
+                raise
+            text.add(error.column)
+
+
+def _measure(table: Table, design: Design, drop: bool, threads: int | None) -> tuple[Source, Moments]:
+    check_columns(design.columns(True), table.names)
+    everything = partial(_scan, table, threads)
+    learn_constants(design, everything)
+    # A glance usually sees every level, which spares a pass. If not, the first unseen level says so.
+    with suppress(TooFewValuesError, UnseenLevelError):
+        source = modelled(table, with_levels(design, partial(_glance, table)), True, drop, threads)
+        return source, measure(source)
+    source = modelled(table, with_levels(design, everything), True, drop, threads)
+    return source, measure(source)
+
+
+def open_table(
+    data: Any,
+    mentioned: Collection[str],
+    text: Collection[str],
+    numeric: Collection[str],
+    threads: int | None,
+) -> Table:
+    """The other arguments tell a text file's header and types; see Files."""
+    if isinstance(data, Frame | Stream):
+        return data
+    if is_frame(data):
+        return Frame(data)
+    if is_path(data):
+        return FileStream(Files(data, mentioned, text, numeric), threads)
+    if is_instance(data, "polars", "LazyFrame"):
+        return LazyStream(data, threads)
+    if is_instance(data, "dask.dataframe", "DataFrame"):
+        return DaskStream(data)
+    raise TypeError(
+        f"The data is a {type(data).__name__}, but a formula needs named columns. "
+        "Pass a data frame, a dict of columns or a file's path."
+    )
+
+
+def reopen_table(data: Any, design: Design, observed: bool) -> Table:
+    """New data for a fitted design. A file's columns are read as the kinds that they had in the fit."""
+    columns = design.columns(observed)
+    text = [name for name in columns if design.kinds.get(name, "label") == "label"]
+    return open_table(data, columns, text, [name for name in columns if name not in text], None)
+
+
+def _scan(
+    table: Table,
+    threads: int | None,
+    columns: list[str],
+    fn: Callable[[Chunk], Result],
+    merge: Callable[[Result, Result], Result],
+) -> Result:
+    """Fold over all the rows."""
+    if isinstance(table, Stream):
+        return table.fold(columns, partial(_scan, threads=1, columns=columns, fn=fn, merge=merge), merge)
+    selection = table.select(columns)
+    parts = split_rows(selection.rows, 1, len(columns), copies=True)
+    return fold_slices(parts, lambda rows: fn(selection.chunk(rows)), merge, threads)
+
+
+def _glance(table: Table, columns: list[str], fn: Callable[[Chunk], Result], merge: Any) -> Result:
+    """A scan of a few rows: evenly spaced ones in memory, and the first ones of a stream."""
+    selection = (table.head(columns) if isinstance(table, Stream) else table).select(columns)
+    rows = sample_rows(selection.rows, _GLANCE_ROWS)
+    chunk = selection.chunk(rows)
+    return fn(chunk._replace(locate=lambda row: selection.locate(row * rows.step)))
+
+
+def modelled(
+    table: Table, design: Design, observed: bool, drop: bool = True, threads: int | None = None
+) -> Source:
+    """The table's predictors and, if `observed`, its responses, weights and clusters."""
+    check_columns(design.columns(observed), table.names)
+    if isinstance(table, Stream):
+        return _StreamRows(table, design, observed, drop)
+    return _FrameRows(table, design, observed, drop, threads)
+
+
+class _FrameRows(Slices):
+    def __init__(self, frame: Frame, design: Design, observed: bool, drop: bool, threads: int | None) -> None:
+        self.selection, self.encode = (
+            frame.select(design.columns(observed)),
+            partial(design.encode, observed=observed, drop=drop),
+        )
+        self.schema, self.rows, self.threads = design.schema, self.selection.rows, threads
+
+    def batch(self, rows: slice) -> Batch:
+        return self.encode(self.selection.chunk(rows))
+
+
+class _StreamRows(Source):
+    def __init__(self, stream: Stream, design: Design, observed: bool, drop: bool) -> None:
+        self.stream, self.schema, self.columns = stream, design.schema, design.columns(observed)
+        self.open = partial(_FrameRows, design=design, observed=observed, drop=drop, threads=1)
+
+    def fold(self, fn: Callable[[Batch], Result], merge: Callable[[Result, Result], Result]) -> Result:
+        return self.stream.fold(self.columns, partial(_fold_frame, self.open, fn, merge), merge)
+
+
+def _fold_frame(rows_of: Callable[[Frame], Source], fn: Any, merge: Any, frame: Frame) -> Any:
+    return rows_of(frame).fold(fn, merge)
