@@ -18,7 +18,7 @@ from fastreg.formula.design import Design
 from fastreg.results import robust
 from fastreg.results.fit import Fit
 from fastreg.solvers.base import Cholesky, Solver
-from fastreg.sources.dispatch import open_arrays
+from fastreg.sources.dispatch import open_arrays, required
 from fastreg.sources.modelled import measure_formula
 
 _DEFAULT_SOLVER = Cholesky()
@@ -52,7 +52,7 @@ def fit(
     """
     solver = _checked_model(intercept, ridge, solver)
     kind = None if se is None and cluster is None else robust.choose_kind(se, cluster is not None)
-    source = _open(X, y, weights, cluster, missing, threads)
+    source = open_arrays(X, required(y), weights, cluster, _checked_reading(missing, threads), threads)
     result = _solve(measure(source), bool(intercept), float(ridge), solver)
     return _with_robust_errors(result, source, kind, cluster is not None) if kind else result
 
@@ -61,7 +61,7 @@ def moments(
     X: Any, y: Any, *, weights: Any = None, missing: str = "raise", threads: int | None = None
 ) -> Moments:
     """The sums that least squares needs, in one pass. The arguments are those of `fit`."""
-    return measure(_open(X, y, weights, None, missing, threads))
+    return measure(open_arrays(X, required(y), weights, None, _checked_reading(missing, threads), threads))
 
 
 def solve(
@@ -127,12 +127,6 @@ def _checked_reading(missing: Any, threads: Any) -> bool:
     if threads is not None:
         check_threads(threads)
     return missing == "drop"
-
-
-def _open(X: Any, y: Any, weights: Any, cluster: Any, missing: str, threads: int | None) -> Source:
-    if y is None:
-        raise TypeError("y is None. Pass the response, with one value for each row of X.")
-    return open_arrays(X, y, weights, cluster, _checked_reading(missing, threads), threads)
 
 
 def _solve(sums: Moments, intercept: bool, ridge: float, solver: Solver) -> Fit:

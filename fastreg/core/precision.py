@@ -16,11 +16,11 @@ def measure(source: Source) -> Moments:
     """Rows in memory are judged as a whole, since sorted data is ill-conditioned in parts. Streams cannot wait."""
     if not isinstance(source, Slices):
         return source.fold(_measure_batch, Moments._absorb)
-    if not (_is_small(source.rows, source.schema) or _is_clearly_hard(source)):
-        moments = source.shortcut_moments() or source.fold(
-            partial(sum_batch, extended=False), Moments._absorb
-        )
-        if _is_enough(moments):
+    if not _is_small(source.rows, source.schema):
+        moments = source.shortcut_moments()
+        if moments is None and not _is_clearly_hard(source):
+            moments = source.fold(partial(sum_batch, extended=False), Moments._absorb)
+        if moments is not None and _is_enough(moments):
             return moments
     return source.fold(_sum_extended, Moments._absorb)
 

@@ -2,42 +2,47 @@
 
 import numpy as np
 
-from fastreg.core.batch import Batch
+from fastreg.core.batch import Batch, Blocks
+from fastreg.kernels import row_major
 from fastreg.kernels import rows as kernels
-from fastreg.kernels.packing import line_list
-from fastreg.kernels.rows import SPARE_COLUMNS, STRIP
-from fastreg.kernels.tiles import HELD
+from fastreg.kernels.prefetch import line_list
+from fastreg.kernels.rows import SPARE_COLUMNS, STRIP, SUMS
 
-_PANEL_VALUES = 2048  # stays in L1 (bench/test_descent.py)
+_PANEL_VALUES = 1024  # leaves most of L1 to the rows on their way in (bench/test_descent.py)
+_DIRECT_VALUES = 1 << 15  # stays in L2 until the gradient reads it again
+_FEW_OUTPUTS = 2  # more of them repay packing
 
 
-def _height(rows: int, columns: int) -> int:
-    return (
-        min(rows - 1, _PANEL_VALUES // (columns + 2) - 1, 511) // STRIP * STRIP + STRIP
-        if rows and columns < 30
-        else STRIP
-    )
+def _height(rows: int, columns: int, direct: bool) -> int:
+    most = (_DIRECT_VALUES if direct else _PANEL_VALUES) // (columns + 2)
+    return (rows if rows < most else most) // STRIP * STRIP + STRIP
 
 
 def transform(
     batch: Batch, shift: np.ndarray, M: np.ndarray, triangular: bool = False, out: np.ndarray | None = None
 ) -> np.ndarray:
-    """M [1, X - shift]', with one column for each row. If `out` is given, write to the batch's place in it."""
-    p, at = batch.schema.p, 0 if out is None else batch.start
+    """M [1, X - shift]', with one column for each row. If given, `out` has a place for the source's rows."""
+    p, rows, at = batch.schema.p, batch.rows, 0 if out is None else batch.start
     if out is None:
-        out = np.empty((len(M), batch.rows))
-    height = _height(batch.rows, p)
-    work, lines = np.zeros((p + SPARE_COLUMNS) * (height + 8)), line_list(batch.rows, height, p)
-    kernels.transform(id(batch.X), batch.rows, height, shift, M, triangular, work, lines, out, at)
-    return out[:, at : at + batch.rows]
+        out = np.empty((len(M), rows))
+    direct = len(M) <= _FEW_OUTPUTS and row_major.suits(batch.X)
+    height = _height(rows, p, direct)
+    work = np.zeros((SPARE_COLUMNS + p * (not direct)) * (height + 8))
+    lines = line_list(0 if direct else rows, height, p + len(M))
+    kernels.transform(id(batch.X), rows, height, direct, shift, M, triangular, work, lines, out, at)
+    return out[:, at : at + rows]
 
 
-def sum_residuals(blocks: tuple[np.ndarray, ...], rows: int, theta: np.ndarray, gradient: bool) -> np.ndarray:
-    """For each row of theta, the residuals' products with [1, X] if `gradient`, and last their sum of squares."""
-    k, q = theta.shape
-    height = _height(rows, q + k)
-    work, out = np.zeros((q + k + SPARE_COLUMNS) * (height + 9)), np.zeros((k, q + 1 + HELD))
-    kernels.sum_residuals(
-        id(blocks), rows, height, theta, gradient, work, line_list(rows, height, q + k), out
-    )
-    return out
+def sum_residuals(
+    X: Blocks, Y: Blocks, rows: int, theta: np.ndarray, k: int, gradient: bool
+) -> tuple[float, np.ndarray]:
+    """The total RSS, and an array that starts with the sums. See the kernel for these and for theta."""
+    q = len(theta) // k
+    direct = q > row_major.LEAST_COLUMNS and k <= _FEW_OUTPUTS and row_major.suits(X)
+    packed, columns = (Y, k) if direct else (X + Y, q + k)
+    height = _height(rows, q + k, direct)
+    work = np.zeros((k + 1) * (q + SUMS) + (columns + SPARE_COLUMNS) * (height + 8))
+    lines = line_list(0 if direct else rows, height, columns)
+    return kernels.sum_residuals(
+        id(packed), id(X) * direct, rows, height, theta, k, gradient, work, lines
+    ), work

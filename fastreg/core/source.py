@@ -9,6 +9,7 @@ from fastreg.core.moments import Moments
 
 Result = TypeVar("Result")
 _LEAST_VALUES = 1 << 18  # a batch must repay waking a thread
+ONE_BATCH = 2 * _LEAST_VALUES
 _VIEW_VALUES, _COPY_VALUES = 1 << 22, 1 << 19  # the usual most, for batches that view or copy the data
 
 
@@ -64,7 +65,7 @@ def sample_rows(rows: int, wanted: int) -> slice:
 def split_rows(rows: int, p: int, k: int, copies: bool) -> list[slice]:
     """Batch boundaries, from the shape alone."""
     width = p + k + 1
-    if rows * width < 2 * _LEAST_VALUES:
+    if rows * width < ONE_BATCH:
         return [slice(0, rows)]
     values = min(max(rows * width // 32, _LEAST_VALUES), _COPY_VALUES if copies else _VIEW_VALUES)
     # Centring and merging a batch cost about as much as 100 of its rows, however wide it is.

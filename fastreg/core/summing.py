@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from fastreg.core.batch import Batch, dense, raise_on_bad_value
+from fastreg.core.batch import Batch, Schema, dense, raise_on_bad_value
 from fastreg.core.moments import Moments
 from fastreg.core.threads import checkpoint
 from fastreg.kernels import gram
-from fastreg.kernels.packing import line_list
+from fastreg.kernels.prefetch import line_list
 from fastreg.kernels.sums import COLUMN_FACTS, COUNT, HEAVIEST, MEAN, ROUNDING, SCALE, TALLIES
 from fastreg.kernels.tiles import CELL, HELD
 
-_HEIGHT = 256  # rows in a panel (bench/test_fit.py)
+_HEIGHT = 384  # rows in a panel (bench/test_fit.py)
 _PANEL_VALUES = 1 << 19  # many responses get shorter panels, to stay in cache
 _CALL_PRODUCTS = 1 << 29  # about 0.1 s of the extended kernel, which is how long Ctrl-C waits
 _DOMINANT = 1e6
@@ -32,23 +32,20 @@ def sum_batch(batch: Batch, extended: bool) -> Moments:
         np.zeros((gram.NOTES, room)),
         line_list(rows, height, m),
     )
-    cells = np.zeros((p // HELD + 2, m + 1, CELL))
-    cross, columns, tally = np.zeros((2, m, p + 1)), np.zeros((COLUMN_FACTS, m + 1)), np.zeros(TALLIES)
+    cells, columns, tally = _cells(p, k), np.zeros((COLUMN_FACTS, m + 1)), np.zeros(TALLIES)
     step = (_CALL_PRODUCTS // ((m + 1) * (p + 4) * height) + 1) * height
     for start in range(0, rows or 1, step):
-        stop = start + step
-        if stop >= rows:
-            stop, options = rows, options + gram.LAST
-        if not gram.accumulate(
-            id(blocks), start, stop, rows, height, options, work, notes, lines, cells, cross, columns, tally
-        ):
+        if start:
+            options &= ~gram.FIRST
+            checkpoint()
+        span = start, min(start + step, rows), rows
+        if not gram.accumulate(id(blocks), *span, height, options, work, notes, lines, cells, columns, tally):
             raise_on_bad_value(batch)
             if extended:
                 raise ValueError("The values are too far apart to be summed in float64. Rescale the columns.")
             return sum_batch(batch, True)
-        if stop < rows:
-            options &= ~gram.FIRST
-            checkpoint()
+    cross = np.zeros((2, m, p + 1))
+    gram.centre(cells, notes[gram.SHIFT], cross, columns)
     if batch.rounding is not None:
         np.maximum(columns[ROUNDING, :p], batch.rounding, out=columns[ROUNDING, :p])
     if extended and batch.weights is not None and tally[COUNT] > 1:
@@ -56,6 +53,30 @@ def sum_batch(batch: Batch, extended: bool) -> Moments:
         if heaviest > _DOMINANT * (columns[MEAN, m] - heaviest):
             return _around_heaviest(batch, tally[HEAVIEST])
     return Moments(batch.schema, cross, columns, tally, extended)
+
+
+def _cells(p: int, k: int) -> np.ndarray:
+    return np.zeros((p // HELD + 2, p + k + 1, CELL))
+
+
+def from_sums(
+    schema: Schema,
+    products: np.ndarray,
+    squares: np.ndarray,
+    shift: np.ndarray,
+    rounding: np.ndarray,
+    tally: np.ndarray,
+) -> Moments:
+    """Moments from float64 sums of Z = [1, X - shift, Y - shift]: its products with [1, X], and its squares."""
+    p, m = schema.p, schema.p + schema.k
+    cells, own = _cells(p, schema.k), np.arange(m + 1)
+    for lane in range(min(HELD, p + 1)):
+        cells[: (p - lane) // HELD + 1, :, lane] = products[:, lane::HELD].T
+    cells[np.minimum(own // HELD, len(cells) - 1), own, own % HELD] = squares
+    cross, columns = np.zeros((2, m, p + 1)), np.zeros((COLUMN_FACTS, m + 1))
+    columns[SCALE], columns[ROUNDING] = 1.0, rounding
+    gram.centre(cells, shift, cross, columns)
+    return Moments(schema, cross, columns, tally, False)
 
 
 def _around_heaviest(batch: Batch, weight: float) -> Moments:

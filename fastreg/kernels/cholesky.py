@@ -62,7 +62,7 @@ def _update_block(A: np.ndarray, first: int, top: int, p: int, scratch: np.ndarr
         for j in range(first, min(first + BLOCK, p), HELD):
             for at in range(SCRATCH):
                 scratch[at] = 0.0
-            tile = (j * pitch + skip, i * pitch + skip, pitch, first - skip, height, False)
+            tile = (j * pitch + skip, i * pitch + skip, pitch, first - skip, height)
             multiply(scratch, 0, A, tile, ())
             for row in range(height):
                 for lane in range(min(HELD, p - j, i + row - j + 1)):

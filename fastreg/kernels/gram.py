@@ -11,7 +11,8 @@ import numpy as np
 
 from fastreg.kernels.blocks import FLOAT, count_blocks, describe
 from fastreg.kernels.double_double import dd_add, dd_divide
-from fastreg.kernels.packing import first_line, list_lines, pack
+from fastreg.kernels.packing import first_line, pack
+from fastreg.kernels.prefetch import list_lines, next_panel
 from fastreg.kernels.policy import helper, kernel
 from fastreg.kernels.scans import TINY, extent, mark_nonfinite, summarise_weights, weigh, weighted_dot
 from fastreg.kernels.sums import (
@@ -28,20 +29,20 @@ from fastreg.kernels.sums import (
 from fastreg.kernels.tiles import (
     CELL,
     EXTENDED_HEIGHT,
-    FETCH_UNIT,
     HEIGHT,
     HELD,
     multiply,
+    multiply_diagonal,
     multiply_extended,
 )
 
-WEIGHTED, DROP_MISSING, EXTENDED, FIRST, LAST = 1, 2, 4, 8, 16  # options
+WEIGHTED, DROP_MISSING, EXTENDED, FIRST = 1, 2, 4, 8  # options
 SHIFT, LEAST, MOST, BOUND = range(4)  # rows of `notes`
 NOTES = 4
 SPARE_COLUMNS = 4 * HELD  # in a panel and in `notes`, beyond m
 
 _BLOCK = 96  # streamed columns that stay in L2 together (bench/test_fit.py, 500 columns)
-_RANGE = 1e60  # within this and its inverse, w * x * x and its low part neither overflow nor underflow
+RANGE = 1e60  # within this and its inverse, w * x * x and its low part neither overflow nor underflow
 FLOAT64_ROUNDING, FLOAT32_ROUNDING = 2.0**-49, 2.0**-24
 
 
@@ -69,7 +70,7 @@ def _choose_origin(blocks: int, m: int, extended: bool, notes: np.ndarray, colum
                 shift = min(most, max(least, notes[BOUND, j]))  # the mean, exactly so for a constant
             elif most / 2 <= least or least / 2 >= most:
                 shift = least  # within a factor of two, subtraction is exact
-        if extended and 0 < size < math.inf and not 1 / _RANGE < size < _RANGE:
+        if extended and 0 < size < math.inf and not 1 / RANGE < size < RANGE:
             scale = math.ldexp(1.0, min(1000, max(-1000, -math.frexp(size)[1])))
         notes[SHIFT, j], columns[SCALE, j] = shift, scale
     j = 0
@@ -101,27 +102,30 @@ def _multiply_panel(
         for group in range((end + HELD - 1) // HELD):
             first, slab = group * HELD, min(group, slabs - 1)
             i, stop = max(first, block), end if slab < slabs - 1 else min(end, first + HELD)
-            held = first * pitch
-            if weighted and i < stop:
-                held = (q + HELD) * pitch
+            held = (q + HELD if weighted else first) * pitch
+            if i == first and not extended:
+                height = min(HELD, stop - i)
+                at, tile = (slab * q + i) * CELL, (held, i * pitch, pitch, length, height)
+                cursor = multiply_diagonal(
+                    cells, at, panel, tile, (lines, cursor, pace), weighted * q * pitch
+                )
+                i += height
+            elif weighted and i < stop:
                 weigh(panel, first * pitch, q * pitch, held, pitch, length, extended)
             while i < stop:
+                height = min(EXTENDED_HEIGHT if extended else HEIGHT, stop - i)
                 at, ahead = (slab * q + i) * CELL, (lines, cursor, pace)
                 if extended:
-                    height = min(EXTENDED_HEIGHT, stop - i)
-                    tile = (held, i * pitch, pitch, length, height, weighted)
-                    cursor = multiply_extended(cells, at, panel, tile, ahead, (bounds, first, i))
+                    wide_tile = (held, i * pitch, pitch, length, height, weighted)
+                    cursor = multiply_extended(cells, at, panel, wide_tile, ahead, (bounds, first, i))
                 else:
-                    height = min(HELD if i == first else HEIGHT, stop - i)
-                    cursor = multiply(
-                        cells, at, panel, (held, i * pitch, pitch, length, height, i == first), ahead
-                    )
+                    cursor = multiply(cells, at, panel, (held, i * pitch, pitch, length, height), ahead)
                 i += height
     return cursor
 
 
-@helper
-def _centre(cells: np.ndarray, notes: np.ndarray, cross: np.ndarray, columns: np.ndarray) -> None:
+@kernel
+def centre(cells: np.ndarray, shift: np.ndarray, cross: np.ndarray, columns: np.ndarray) -> None:
     """Turn the sums about the shift into means and centred products."""
     m, p = cross.shape[1], cross.shape[2] - 1
     weight = dd_add((cells[0, 0, 0], cells[0, 0, HELD]), (0.0, 0.0))
@@ -129,17 +133,18 @@ def _centre(cells: np.ndarray, notes: np.ndarray, cross: np.ndarray, columns: np
     if weight[0] == 0:
         return
     for i in range(m):
-        for j in range(min(i, p) + 1):
-            column = j + 1 if j < min(i, p) else i + 1
-            slab, lane = min(column // HELD, cells.shape[0] - 1), column % HELD
+        own = min(i, p)
+        for j in range(own):
+            slab, lane = (j + 1) // HELD, (j + 1) % HELD
             cross[0, i, j], cross[1, i, j] = cells[slab, i + 1, lane], cells[slab, i + 1, HELD + lane]
-        columns[SPREAD, i] = cross[0, i, min(i, p)]
-        columns[MEAN, i], columns[MEAN + 1, i] = dd_divide(
-            (cells[0, i + 1, 0], cells[0, i + 1, HELD]), weight
-        )
+        slab, lane = min((i + 1) // HELD, cells.shape[0] - 1), (i + 1) % HELD
+        cross[0, i, own], cross[1, i, own] = cells[slab, i + 1, lane], cells[slab, i + 1, HELD + lane]
+        columns[SPREAD, i] = cross[0, i, own]
+        total = (cells[0, i + 1, 0], cells[0, i + 1, HELD])
+        columns[MEAN, i], columns[MEAN + 1, i] = dd_divide(total, weight)
     add_outer(cross, (-weight[0], -weight[1]), columns, m, p)
     for i in range(m):
-        mean = dd_add((columns[MEAN, i], columns[MEAN + 1, i]), (notes[SHIFT, i] * columns[SCALE, i], 0.0))
+        mean = dd_add((columns[MEAN, i], columns[MEAN + 1, i]), (shift[i] * columns[SCALE, i], 0.0))
         columns[MEAN, i], columns[MEAN + 1, i] = mean
 
 
@@ -155,17 +160,15 @@ def accumulate(
     notes: np.ndarray,
     lines: np.ndarray,
     cells: np.ndarray,
-    cross: np.ndarray,
     columns: np.ndarray,
     tally: np.ndarray,
 ) -> bool:
     """Add rows start..stop of a batch that ends at `end`, in panels of `height` rows.
 
-    All arrays start as zeros. The FIRST call surveys the batch to choose shifts, and the LAST one writes
-    the moments. Returns False on a value that is not finite, a negative weight, or (in float64) a
-    magnitude that needs scaling.
+    All arrays start as zeros. The FIRST call surveys the batch to choose shifts and scales. Returns False
+    on a value that is not finite, a negative weight, or (in float64) a magnitude that needs scaling.
     """
-    m = cross.shape[1]
+    m = cells.shape[1] - 1
     weighted, extended = options & WEIGHTED != 0, options & EXTENDED != 0
     pitch = height + 8  # keeps the columns out of each other's cache sets
     panel = work[first_line(work, 0) :]
@@ -174,14 +177,14 @@ def accumulate(
     surveying = options & FIRST != 0
     for j in range(m + 1 if surveying else 0):
         notes[LEAST, j], notes[MOST, j] = math.inf, -math.inf
-    listed = list_lines(blocks, start, height, lines) if lines.shape[1] > 1 else 0
-    top, pace, fresh = start, 0, True
+    listed = list_lines(blocks, start, height, lines)
+    top, cursor, pace, fresh = start, 0, 0, True
     while top < stop or surveying:
         rows = min(height, (end if surveying else stop) - top)
         if fresh:
             for r in range(height):
                 panel[r] = 1.0
-        length = pack(blocks, top, rows, notes[SHIFT], panel, pitch)
+        length, _ = pack(blocks, top, rows, notes[SHIFT], panel, pitch, (lines, 0))
         top, dropped, fresh = top + rows, 0, rows < height
         if options & DROP_MISSING:
             if mark_nonfinite(panel, pitch, m + weighted, length):
@@ -204,7 +207,7 @@ def accumulate(
 
         tally[DROPPED] += dropped
         if weighted:
-            least, most, count, mantissa, exponent = summarise_weights(panel, weights, length)
+            least, count, mantissa, exponent = summarise_weights(panel, weights, length)
             if least < 0:
                 return False
             logarithm = math.log(mantissa) + exponent * math.log(2.0)
@@ -214,7 +217,7 @@ def accumulate(
                     logarithm += math.log(panel[weights + r]) if panel[weights + r] > 0 else 0.0
             tally[COUNT] += count
             tally[LOG_WEIGHTS] += logarithm
-            tally[HEAVIEST] = max(tally[HEAVIEST], most, TINY if dropped < rows else 0.0)
+            tally[HEAVIEST] = max(notes[MOST, m], TINY if dropped < rows else tally[HEAVIEST])
         else:
             tally[COUNT] += rows - dropped
         if extended:
@@ -225,24 +228,19 @@ def accumulate(
             for j in range(m + 1):
                 bounds[j] = 2 * math.sqrt(weighted_dot(panel, j * pitch, j * pitch, weights, length))
 
-        for line in range(listed):
-            lines[0, line] += lines[1, line]
-        # The first panel runs at a pace of 1 to count the prefetches that a panel has room for.
-        cursor = _multiply_panel(panel, pitch, length, options, cells, bounds, lines, pace or min(1, listed))
-        pace = pace or listed * FETCH_UNIT // max(cursor, 1)
+        pace = next_panel(lines, listed, cursor, pace)
+        cursor = _multiply_panel(panel, pitch, length, options, cells, bounds, lines, pace)
 
         for j in range(m + 1):
             square = cells[min(j // HELD, cells.shape[0] - 1), j, j % HELD]
-            if not square < (math.inf if extended else _RANGE**3):
+            if not square < (math.inf if extended else RANGE**3):
                 return False
-            if square < _RANGE**-3 and not extended:
+            if square < RANGE**-3 and not extended:
                 least, most = extent(panel, j * pitch, weights, length)
                 if least < 0 or most > 0:
                     return False
 
     for j in range(m):
-        if not extended and abs(notes[SHIFT, j]) > 0 and not 1 / _RANGE < abs(notes[SHIFT, j]) < _RANGE:
+        if not extended and abs(notes[SHIFT, j]) > 0 and not 1 / RANGE < abs(notes[SHIFT, j]) < RANGE:
             return False
-    if options & LAST:
-        _centre(cells, notes, cross, columns)
     return True

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
+from numba import types
 
 from fastreg.kernels.blocks import (
     BOOLEAN,
@@ -20,9 +21,9 @@ from fastreg.kernels.blocks import (
     describe,
 )
 from fastreg.kernels.policy import LANES, helper
+from fastreg.kernels.prefetch import LINE, prefetcher
 from fastreg.kernels.vector import F32, F64, I8, I16, I32, I64, Code, Pointer, Value, emitted, join
 
-LINE = 64  # bytes in a cache line
 _BAND = 32  # rows of a row-major block packed together, so that its lines are used up while in L1
 _TYPES = [(FLOAT, 8, F64), (FLOAT, 4, F32), (SIGNED, 8, I64), (SIGNED, 4, I32), (INDICATOR, 4, I32)]
 _TYPES += [(SIGNED, 2, I16), (SIGNED, 1, I8)]
@@ -59,7 +60,7 @@ def _converter(code: Code, kind: int, element: Any, shift: Value, column: Value)
     return by_halves
 
 
-@emitted()
+@emitted(types.int64)
 def _pack_block(
     code: Code,
     block: Any,
@@ -69,17 +70,20 @@ def _pack_block(
     first: Value,
     panel: Pointer,
     pitch: Value,
-) -> None:
+    ahead: Any,
+) -> Value:
     """Panel column 1 + first + j = the block's column j less shift[first + j], for `rows` rows from `top`."""
     address, down, across, columns, kind, size = block
     source, panel, shift = code.at(address).skip(top * down), panel + (first + 1) * pitch, shift + first
     kind = kind.equals(BOOLEAN).choose(code.integer(UNSIGNED), kind)
     whole = rows & -LANES
+    cursor, fetch = prefetcher(code, ahead)
 
     def by_columns(start: Value | int, span: tuple[Any, Any, int], read: Callable[[Pointer], Value]) -> None:
         with code.loop(start, columns) as j:
             convert = _converter(code, wanted, element, (shift + j).load(), j)
             with code.loop(*span) as r:
+                fetch(span[2] > 1)
                 (panel + j * pitch + r).store(convert(read(source.skip(j * across).skip(r * down))))
 
     def by_pairs(paired: Value) -> None:
@@ -87,6 +91,7 @@ def _pack_block(
         with code.loop(0, whole, _BAND) as band, code.loop(0, paired, 2) as j:
             converters = [_converter(code, wanted, element, (shift + j + c).load(), j) for c in (0, 1)]
             with code.loop(band, (band + _BAND < whole).choose(band + _BAND, whole), LANES) as r:
+                fetch(1)
                 corner = source.skip(j * width).skip(r * down)
                 pairs = [corner.skip(down * lane).load(2, element) for lane in range(LANES)]
                 even, odd = join(pairs[0::2]), join(pairs[1::2])
@@ -110,6 +115,7 @@ def _pack_block(
             by_columns(contiguous.choose(columns, done), (0, whole, LANES), gather)
             with code.when(whole < rows):
                 by_columns(0, (whole, rows, 1), lambda at: at.load(element=element))  # noqa: B023
+    return cursor.value
 
 
 @helper
@@ -119,51 +125,20 @@ def first_line(work: np.ndarray, start: int) -> int:
 
 
 @helper
-def pack(blocks: int, top: int, rows: int, shift: np.ndarray, panel: np.ndarray, pitch: int) -> int:
-    """Fill the panel from column 1 on, and return `rows` rounded up to whole vectors. The padding is zero."""
-    column = 0
+def pack(
+    blocks: int, top: int, rows: int, shift: np.ndarray, panel: np.ndarray, pitch: int, ahead: Any
+) -> tuple[int, int]:
+    """Fill the panel from column 1 on, padded with zeros to whole vectors.
+
+    Returns the padded length, and the prefetch cursor. `ahead` is (lines, pace), or empty.
+    """
+    column, cursor = 0, 0
     for index in range(count_blocks(blocks)):
         block = describe(blocks, index)
-        _pack_block(block, top, rows, shift, column, panel, pitch)
+        cursor = _pack_block(block, top, rows, shift, column, panel, pitch, (ahead[0], cursor, ahead[1]))
         column += block[3]
     padded = (rows + LANES - 1) & -LANES
     for r in range(rows, padded):
         for j in range(column + 1):
             panel[j * pitch + r] = 0.0
-    return padded
-
-
-@helper
-def list_lines(blocks: int, top: int, rows: int, lines: np.ndarray) -> int:
-    """List the cache lines of a panel's rows, for prefetching, and return how many fit.
-
-    lines[0] gets their addresses, and lines[1] how far each moves from one panel to the next.
-    """
-    count = 0
-    for index in range(count_blocks(blocks)):
-        address, down, across, columns, _, size = describe(blocks, index)
-        runs, gap, length, step = columns if across else 1, across, rows, down
-        if columns > 1 and 0 < abs(across) < abs(down):
-            runs, gap, length, step = rows, down, columns, across
-            if abs(down) - abs(across) * columns < LINE:  # the rows touch, so they make one run
-                runs, length, step = 1, rows * abs(down) // size, size if down > 0 else -size
-        skip = max(1, LINE // max(1, abs(step)))
-        for run in range(runs):
-            at = 0
-            while at < length and count < lines.shape[1] - 1:
-                lines[0, count] = address + top * down + run * gap + at * step
-                lines[1, count] = rows * down
-                count += 1
-                at += skip
-    return count
-
-
-def line_list(rows: int, height: int, columns: int) -> np.ndarray:
-    """Room for `list_lines`, where it pays: on several panels that are narrow enough to stay in L2."""
-    if rows <= height or columns * height > 1 << 16:
-        return _NO_LINES
-    return np.full((2, (columns + 2) * height // 4), _NO_LINES[0, 0])
-
-
-_NO_LINES = np.zeros((2, 1), np.int64)
-_NO_LINES[0] = _NO_LINES.ctypes.data  # prefetching an unmapped address would walk the page table
+    return padded, cursor

@@ -5,14 +5,19 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from fastreg.kernels.packing import first_line, list_lines, pack
+from fastreg.kernels.blocks import describe
+from fastreg.kernels.row_major import add_rows, dot_rows
+from fastreg.kernels.scans import weighted_dot
+from fastreg.kernels.packing import first_line, pack
+from fastreg.kernels.prefetch import list_lines, next_panel, prefetcher
 from fastreg.kernels.policy import LANES, kernel
-from fastreg.kernels.tiles import FETCH_UNIT, HELD, prefetcher, totals
+from fastreg.kernels.tiles import HELD, totals
 from fastreg.kernels.vector import Code, Pointer, Value, Variable, emitted, multiply_add
 
 STRIP = 64  # a panel's height is a multiple of this
 _VECTORS = 8  # independent sums, enough to hide an FMA's latency
-SPARE_COLUMNS = 2 + HELD  # the ones, the result, and padding to a whole group
+SUMS = 2 + HELD  # beyond p, for each response: the intercept's, padding to a whole group, and the RSS
+SPARE_COLUMNS = 3 + HELD  # the ones, the result, alignment, and padding to a whole group
 
 
 @emitted(types.int64)
@@ -28,7 +33,7 @@ def _combine(
     with code.loop(0, length, _VECTORS * LANES) as r:
         sums = [Variable(code.floats(0, LANES)) for _ in range(_VECTORS)]
         with code.loop(1, columns + 1) as j:
-            fetch(LANES)
+            fetch(2)
             for v, total in enumerate(sums):
                 x = (panel + j * pitch + r + v * LANES).load(LANES)
                 total.value = multiply_add(x, (M + at + j).load(), total.value)
@@ -74,6 +79,7 @@ def transform(
     blocks: int,
     rows: int,
     height: int,
+    direct: bool,
     shift: np.ndarray,
     M: np.ndarray,
     triangular: bool,
@@ -82,66 +88,76 @@ def transform(
     out: np.ndarray,
     at: int,
 ) -> None:
-    """out[o, at + r] = M[o, 0] + (row r - shift) . M[o, 1:]. If `triangular`, M[o] ends at entry o."""
+    """out[o, at + r] = M[o, 0] + (row r - shift) . M[o, 1:]. If `triangular`, M[o] ends at entry o.
+
+    direct : read the one block in place, as row_major.py can.
+    """
     p, pitch, panel = M.shape[1] - 1, height + 8, work[first_line(work, 0) :]
-    result = (p + 1) * pitch
-    listed = list_lines(blocks, 0, height, lines) if lines.shape[1] > 1 else 0
-    pace = 0
+    listed = list_lines(blocks, 0, height, lines)
+    length, cursor, pace = 0, 0, 0
     for top in range(0, rows, height):
         count = min(height, rows - top)
-        length = pack(blocks, top, count, shift, panel, pitch)
-        for line in range(listed):
-            lines[0, line] += lines[1, line]
-        cursor = 0
+        if not direct:
+            pace = next_panel(lines, listed, cursor, pace)
+            length, cursor = pack(blocks, top, count, shift, panel, pitch, (lines, pace))
         for o in range(M.shape[0]):
-            ahead = (lines, cursor, pace or min(1, listed))
-            cursor = _combine(panel, (pitch, length, o if triangular else p), M, o * (p + 1), result, ahead)
-            source, target = panel[result:], out[o, at + top :]
+            if direct:
+                dot_rows(describe(blocks, 0), (top, count), shift, M, o * (p + 1), panel, 0)
+            else:
+                shape = (pitch, length, o if triangular else p)
+                cursor = _combine(panel, shape, M, o * (p + 1), 0, (lines, cursor, pace))
+            target = out[o, at + top :]
             for r in range(count):
-                target[r] = source[r]
-        pace = pace or listed * FETCH_UNIT // max(cursor, 1)
+                target[r] = panel[r]
 
 
 @kernel
 def sum_residuals(
     blocks: int,
+    direct: int,
     rows: int,
     height: int,
     theta: np.ndarray,
+    k: int,
     gradient: bool,
     work: np.ndarray,
     lines: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """With r = [1, X] theta[o] - Y[:, o], add r'r to out[o, -1] and, if `gradient`, r'[1, X] to out[o].
+) -> float:
+    """For r = [1, X] theta[o] - Y[:, o], sum r'r and, if `gradient`, r'[1, X]. Returns the total of r'r.
 
-    out : (k, p + 2 + HELD). `work` holds zeros, of which the first p + k serve as the shift.
+    blocks : X and Y. Or only Y, if `direct` is the handle of an X to read in place, and not 0.
+    theta : (k, 1 + p), flat.
+    work : zeros. It starts with the results, (k, p + SUMS): first r'[1, X], and last r'r.
     """
-    k, p = theta.shape[0], theta.shape[1] - 1
-    pitch, panel = height + 8, work[first_line(work, p + k) :]
-    result = (p + k + 1) * pitch
-    listed = list_lines(blocks, 0, height, lines) if lines.shape[1] > 1 else 0
-    pace = 0
+    p = len(theta) // k - 1
+    packed, width, total = 0 if direct else p, p + SUMS, 0.0
+    pitch, shift = height + 8, work[k * width :]
+    panel, result = shift[first_line(shift, p + k) :], (packed + k + 1) * pitch
+    listed = list_lines(blocks, 0, height, lines)
+    cursor, pace = 0, 0
     for r in range(height):
         panel[r] = 1.0
     for top in range(0, rows, height):
         count = min(height, rows - top)
-        length = pack(blocks, top, count, work, panel, pitch)
+        pace = next_panel(lines, listed, cursor, pace)
+        length, cursor = pack(blocks, top, count, shift, panel, pitch, (lines, pace))
         strips = (count + STRIP - 1) & -STRIP
-        for r in range(length, strips):
-            for j in range(p + k + 1):
-                panel[j * pitch + r] = 0.0
-        for line in range(listed):
-            lines[0, line] += lines[1, line]
-        cursor, shape = 0, (pitch, strips, p)
         for o in range(k):
-            cursor = _combine(
-                panel, shape, theta, o * (p + 1), result, (lines, cursor, pace or min(1, listed))
-            )
-            _subtract(panel, result, (p + 1 + o) * pitch, length)
+            if direct:
+                dot_rows(describe(direct, 0), (top, count), shift, theta, o * (p + 1), panel, result)
+            else:
+                cursor = _combine(
+                    panel, (pitch, length, p), theta, o * (p + 1), result, (lines, cursor, pace)
+                )
+            _subtract(panel, result, (packed + 1 + o) * pitch, length)
             for r in range(count, strips):
-                panel[result + r] = 0.0
-            if gradient:
-                _project(panel, shape, result, out, o * out.shape[1])
-            out[o, out.shape[1] - 1] += _square(panel, result, strips)
-        pace = pace or listed * FETCH_UNIT // max(cursor, 1)
+                panel[result + r] = 0.0  # which also cancels what an earlier panel left in those rows
+            square = _square(panel, result, strips)
+            work[(o + 1) * width - 1] += square
+            total += square
+            if gradient and direct:
+                work[o * width] += weighted_dot(panel, 0, result, 0, length)
+                add_rows(describe(direct, 0), (top, count), panel, result, work, o * width + 1)
+            elif gradient:
+                _project(panel, (pitch, strips, p), result, work, o * width)
+    return total

@@ -57,25 +57,23 @@ def mark_nonfinite(code: Code, panel: Pointer, pitch: Value, columns: Value, len
     return seen.value.reduce().equals(0.0).apply("not_")
 
 
-@emitted(types.UniTuple(types.float64, 5))
+@emitted(types.UniTuple(types.float64, 4))
 def summarise_weights(code: Code, panel: Pointer, weights: Value, length: Value) -> Any:
-    """(least non-zero, greatest, count, mantissa, exponent), where the non-zero weights multiply to
+    """(least non-zero, count, mantissa, exponent), where the non-zero weights multiply to
     mantissa * 2**exponent unless one is subnormal. That spares a logarithm for each row."""
-    least, most = Variable(code.floats(1, LANES)), Variable(code.floats(0, LANES))
-    mantissa = Variable(code.floats(1, LANES))
+    least, mantissa = Variable(code.floats(1, LANES)), Variable(code.floats(1, LANES))
     exponent, zeros = (Variable(code.integer(0).splat(LANES)) for _ in range(2))
     with code.loop(0, length, LANES) as r:
         weight = (panel + weights + r).load(LANES)
         zero = weight.equals(0.0)
         counted = zero.choose(weight.like(1.0), weight)
-        least.value, most.value = smaller(counted, least.value), larger(weight, most.value)
+        least.value = smaller(counted, least.value)
         zeros.value += zero.convert("sext", I64)
         bits = counted.convert("bitcast", I64)
         exponent.value += bits.apply("lshr", bits.like(52).raw)
         mantissa.value *= ((bits & (1 << 52) - 1) | 1023 << 52).convert("bitcast", F64)
     return (
         least.value.reduce(smaller),
-        most.value.reduce(larger),
         (length + zeros.value.reduce()).convert("sitofp", F64),
         mantissa.value.reduce(Value.__mul__),
         (exponent.value.reduce() - length * 1023).convert("sitofp", F64),

@@ -21,7 +21,7 @@ COLUMN_FACTS = 5
 
 COUNT, DROPPED, LOG_WEIGHTS, HEAVIEST = range(
     4
-)  # the heaviest weight is positive if there are weights at all
+)  # HEAVIEST is positive if there are weights, and exact if extended
 TALLIES = 4
 
 

@@ -3,13 +3,14 @@
 Each streamed column adds its four totals to one cell: four high parts, then four low parts.
 """
 
-from collections.abc import Callable
+from itertools import product
 from typing import Any
 
 from numba import types
 
 from fastreg.kernels.double_double import Pair, two_sum
 from fastreg.kernels.policy import LANES
+from fastreg.kernels.prefetch import prefetcher
 from fastreg.kernels.vector import Code, Pointer, Value, Variable, emitted, fused, multiply_add
 
 HELD = 4
@@ -17,8 +18,7 @@ CELL = 2 * HELD
 # The most streamed columns whose totals stay in registers: AVX-512 has 32, the others 16.
 HEIGHT = 6 if LANES == 8 else 3
 EXTENDED_HEIGHT = 2 if LANES == 8 else 1
-FETCH_UNIT = 1 << 16  # a prefetch cursor counts lines in fixed point
-DIAGONAL_FETCHES = LANES // 2  # enough for the diagonal tiles alone to fetch a float64 panel
+_DIAGONAL_FETCHES = LANES // 2  # enough for the diagonal tiles alone to fetch a float64 panel
 
 
 def totals(vectors: list[Value]) -> Value:
@@ -41,64 +41,66 @@ def _store(cell: Pointer, total: Pair) -> None:
     (cell + HELD).store(total[1])
 
 
-def prefetcher(code: Code, ahead: Any) -> tuple[Variable, Callable[[int], None]]:
-    """The cursor of `ahead` = (lines, cursor, pace), and a function that emits prefetches of the next lines.
-
-    An empty `ahead` emits none.
-    """
-    cursor = Variable(ahead[1] if ahead else code.integer(0))
-
-    def fetch(count: int) -> None:
-        for _ in range(count if ahead else 0):
-            (ahead[0] + (cursor.value >> 16)).follow().prefetch()
-            cursor.value += ahead[2]
-
-    return cursor, fetch
-
-
 def _columns(panel: Pointer, start: Value, pitch: Value, count: int) -> list[Pointer]:
     return [panel + start + pitch * index for index in range(count)]
+
+
+def _add_rows(cells: Pointer, sums: list[list[Variable]]) -> None:
+    for i, row in enumerate(sums):
+        _store(cells + i * CELL, _added(cells + i * CELL, totals([total.value for total in row])))
 
 
 @emitted(types.int64)
 def multiply(code: Code, cells: Pointer, at: Value, panel: Pointer, tile: Any, ahead: Any) -> Value:
     """Add one tile's products, summed in float64, to the cells from flat position `at`.
 
-    tile: (held, streamed, pitch, length, height, diagonal), where `held` and `streamed` are flat positions
-        in the panel and `length` is whole vectors. A diagonal tile is at most 4 high and leaves out the
-        products above its diagonal. Any other is at most HEIGHT high.
-    ahead: (lines, cursor, pace), for prefetching while the arithmetic runs. Returns the new cursor.
+    tile: (held, streamed, pitch, length, height), where `held` and `streamed` are flat positions in the
+        panel, `length` is whole vectors, and `height` is at most HEIGHT.
+    ahead: see prefetch.py. Returns the new cursor.
     """
-    held, streamed, pitch, length, height, diagonal = tile
+    held, streamed, pitch, length, height = tile
     cursor, fetch = prefetcher(code, ahead)
-    zero = code.floats(0, LANES)
-
-    def emit(widths: list[int], fetches: int) -> None:
-        left, right = _columns(panel, held, pitch, HELD), _columns(panel, streamed, pitch, len(widths))
-        sums = [[Variable(zero) for _ in range(HELD)] for _ in widths]
-        with code.loop(0, length, LANES) as r:
-            fetch(fetches)
-            # Keep the shorter side in registers, and load the longer one as it is needed.
-            if len(widths) < HELD:
-                order = [(i, j) for j in range(HELD) for i in range(len(widths))]
-            else:
-                order = [(i, j) for i in range(len(widths)) for j in range(HELD)]
-            for i, j in order:
-                if j < widths[i]:
-                    sums[i][j].value = multiply_add(
-                        (left[j] + r).load(LANES), (right[i] + r).load(LANES), sums[i][j].value
-                    )
-        for i, row in enumerate(sums):
-            cell = cells + at + i * CELL
-            _store(cell, _added(cell, totals([total.value for total in row])))
-
-    shape = diagonal.choose(height * -1, height)
     for rows in range(1, HEIGHT + 1):
-        with code.when(shape.equals(rows)):
-            emit([HELD] * rows, 1)
-    for rows in range(1, HELD + 1):
-        with code.when(shape.equals(-rows)):
-            emit(list(range(1, rows + 1)), DIAGONAL_FETCHES)
+        with code.when(height.equals(rows)):
+            left, right = _columns(panel, held, pitch, HELD), _columns(panel, streamed, pitch, rows)
+            sums = [[Variable(code.floats(0, LANES)) for _ in left] for _ in right]
+            with code.loop(0, length, LANES) as r:
+                fetch(1)
+                b = [(column + r).load(LANES) for column in right]
+                for j, column in enumerate(left):
+                    a = (column + r).load(LANES)
+                    for i, row in enumerate(sums):
+                        row[j].value = multiply_add(a, b[i], row[j].value)
+            _add_rows(cells + at, sums)
+    return cursor.value
+
+
+@emitted(types.int64)
+def multiply_diagonal(
+    code: Code, cells: Pointer, at: Value, panel: Pointer, tile: Any, ahead: Any, weights: Value
+) -> Value:
+    """As `multiply`, for the lower triangle of up to four streamed columns with themselves.
+
+    If `weights` is not 0, it is their position, and the weighted columns are also written to `held`.
+    """
+    held, streamed, pitch, length, height = tile
+    cursor, fetch = prefetcher(code, ahead)
+    shape = weights.equals(0).choose(height, height * -1)
+    for rows, weighted in product(range(1, HELD + 1), (False, True)):
+        with code.when(shape.equals(-rows if weighted else rows)):
+            left, right = _columns(panel, held, pitch, rows), _columns(panel, streamed, pitch, rows)
+            sums = [[Variable(code.floats(0, LANES)) for _ in range(HELD)] for _ in right]
+            with code.loop(0, length, LANES) as r:
+                fetch(_DIAGONAL_FETCHES)
+                b = [(column + r).load(LANES) for column in right]
+                weight = (panel + weights + r).load(LANES)
+                for j, column in enumerate(left):
+                    a = b[j] * weight if weighted else b[j]
+                    if weighted and rows == HELD:  # a smaller tile is the last in its group
+                        (column + r).store(a)
+                    for i in range(j, rows):
+                        sums[i][j].value = multiply_add(a, b[i], sums[i][j].value)
+            _add_rows(cells + at, sums)
     return cursor.value
 
 
@@ -108,7 +110,7 @@ def multiply_extended(
 ) -> Value:
     """As `multiply`, to about 30 digits, on tiles at most EXTENDED_HEIGHT high.
 
-    tile: its last entry says whether the held columns are followed by their low parts.
+    tile: has one more entry, which says whether the held columns are followed by their low parts.
     bounds: (array, held, streamed): twice each column's norm, and the tile's place in that array.
 
     Each total starts from a bias larger than any partial sum. So `total - new` is exact, and a second

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.core.batch import dense
+from fastreg.core.batch import Batch, dense
 from fastreg.results import hypotheses, rowwise, storage
 from fastreg.results.display import Summary, Table
 from fastreg.results.hypotheses import Contrast
@@ -18,7 +18,7 @@ from fastreg.results.rowwise import Influence, Interval, collect, open_new, open
 from fastreg.results.statistics import Statistics, t_quantile
 from fastreg.results.summary import brief, summarise
 from fastreg.sources.gpu import DeviceArrays
-from fastreg.sources.matrices import as_matrix, blocks_of
+from fastreg.sources.matrices import as_matrix, blocks_of, is_small_matrix
 from fastreg.sources.tensors import like_input
 
 
@@ -61,8 +61,9 @@ class Fit(Statistics):
     def predict(self, new: Any) -> Any:
         """Fitted values for new rows. Frames are matched by column name, and tensors give tensors."""
         schema, model = self.moments._schema, self._model
-        source = open_new(schema, new)
-        if isinstance(source, DeviceArrays):
+        if schema.design is None and is_small_matrix(new, schema.p):
+            fitted = model.predict(Batch(schema, len(new), (new,)))
+        elif isinstance(source := open_new(schema, new), DeviceArrays):
             fitted = source.transform(model.shift, model.coefficients)
         else:
             fitted = collect(source, model.predict, schema.k, in_place=True)

@@ -27,3 +27,9 @@ def open_arrays(
         if is_on_gpu(X):
             return DeviceArrays(X, y, weights, cluster, drop, threads)
     return Arrays(X, y, weights, cluster, drop, threads, columns)
+
+
+def required(y: Any) -> Any:
+    if y is None:
+        raise TypeError("y is None. Pass the response, with one value for each row of X.")
+    return y

@@ -14,6 +14,7 @@ from fastreg.core.columns import Column, Labels, decode, from_objects, logical
 from fastreg.core.messages import suggestion
 from fastreg.core.optional import is_instance
 from fastreg.formula.design import Chunk
+from fastreg.sources.tensors import as_tensor, tensor_reader
 
 Reader = Callable[[slice], Column]
 
@@ -99,6 +100,8 @@ def open_column(values: Any, subject: str) -> tuple[int, Reader]:
         if not isinstance(values.dtype, np.dtype) or values.dtype.kind == "O":
             return len(values), partial(_read_pandas, getattr(values, "array", values), subject)
         values = values.to_numpy()
+    if (tensor := as_tensor(values)) is not None and tensor.ndim == 1:
+        return len(tensor), tensor_reader(tensor, subject)[0]
     if not isinstance(values, np.ndarray):
         try:
             array = np.asarray(values)

@@ -10,6 +10,7 @@ import numpy as np
 from fastreg.core.batch import Blocks
 from fastreg.core.columns import as_numbers, rounding_of
 from fastreg.core.optional import is_instance
+from fastreg.core.source import ONE_BATCH
 from fastreg.kernels.blocks import READABLE
 from fastreg.sources.frames import Frame, is_frame, is_series, open_column, read_array
 from fastreg.sources.tensors import as_tensor, tensor_reader
@@ -27,6 +28,12 @@ class Matrix:
     ) -> None:
         self.shape, self.ndim, self.read, self.names = shape, len(shape), read, names
         self.rounding = rounding if rounding is not None and rounding.any() else None
+
+
+def is_small_matrix(value: Any, columns: int) -> bool:
+    """Whether kernels can take it as it is, in one batch."""
+    plain = type(value) is np.ndarray and value.dtype in READABLE
+    return plain and value.shape[1:] == (columns,) and value.size < ONE_BATCH
 
 
 def blocks_of(matrix: np.ndarray | Matrix, rows: slice) -> Blocks:

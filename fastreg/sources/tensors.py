@@ -26,7 +26,7 @@ def as_tensor(value: Any) -> Any:
     if not is_on_gpu(value):
         return None
     torch = require("torch", "Fitting GPU arrays", "torch triton")
-    backwards = tuple(axis for axis, stride in enumerate(getattr(value, "strides", ())) if stride < 0)
+    backwards = any(stride < 0 for stride in getattr(value, "strides", ()))
     return torch.from_dlpack(value.copy() if backwards else value)  # a tensor cannot run backwards
 
 

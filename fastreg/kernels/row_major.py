@@ -1,0 +1,94 @@
+"""Row-pass loops that read a wide, row-major float block where it lies. Packing it would cost more than they do."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fastreg.kernels.policy import LANES
+from fastreg.kernels.tiles import HELD, totals
+from fastreg.kernels.vector import (
+    F32,
+    F64,
+    Code,
+    Pointer,
+    Value,
+    Variable,
+    emitted,
+    join,
+    multiply_add,
+    smaller,
+)
+
+LEAST_COLUMNS = 16  # bench/test_descent.py
+_AHEAD_BYTES = 1024
+
+
+def suits(X: tuple[np.ndarray, ...]) -> bool:
+    block = X[0] if len(X) == 1 else None
+    return (
+        block is not None
+        and block.ndim == 2
+        and block.shape[1] >= LEAST_COLUMNS
+        and block.dtype.kind == "f"
+        and block.strides[1] == block.itemsize
+    )
+
+
+def _groups(code: Code, block: Any, span: Any) -> Iterator[tuple[list[Value], list[Pointer], Any, int]]:
+    """For each float type, emit a loop over four rows at a time, the last row standing in for any beyond it.
+
+    They come from the four quarters of the span, since memory serves several streams faster than one.
+    """
+    (address, down, _, _, _, size), (top, count) = block, span
+    quarter = count + 3 >> 2
+    for width, element in ((8, F64), (4, F32)):
+        with code.when(size.equals(width)), code.loop(0, quarter) as r:
+            places = [r + quarter * i for i in range(HELD)]
+            rows = [code.at(address).skip((top + smaller(place, count - 1)) * down) for place in places]
+            yield places, rows, element, width
+
+
+def _load(at: Pointer, lanes: int, element: Any) -> Value:
+    values = at.load(lanes, element)
+    return values if element == F64 else values.convert("fpext", F64)
+
+
+@emitted()
+def dot_rows(
+    code: Code, block: Any, span: Any, shift: Pointer, M: Pointer, at: Value, out: Pointer, to: Value
+) -> None:
+    """out[to + r] = M[at] + (row top + r - shift) . M[at + 1:], for span = (top, count) rounded up to four."""
+    down, columns = block[1], block[3]
+    whole = columns & -LANES
+    ahead = (code.integer(_AHEAD_BYTES) / (columns * block[5]) + 1) * down
+    for places, rows, element, width in _groups(code, block, span):
+        sums = [Variable(code.floats(0, LANES)) for _ in rows]
+        with code.loop(0, whole, LANES) as j:
+            for row, total in zip(rows, sums, strict=True):
+                row.skip(j * width + ahead).prefetch()
+                x = _load(row.skip(j * width), LANES, element) - (shift + j).load(LANES)
+                total.value = multiply_add(x, (M + at + 1 + j).load(LANES), total.value)
+        four = Variable(totals([total.value for total in sums]))
+        with code.loop(whole, columns) as j:
+            x = join([_load(row.skip(j * width), 0, element) for row in rows]) - (shift + j).load()
+            four.value = multiply_add(x, (M + at + 1 + j).load(), four.value)
+        for i, place in enumerate(places):
+            (out + to + place).store(four.value.lane(i) + (M + at).load())
+
+
+@emitted()
+def add_rows(
+    code: Code, block: Any, span: Any, panel: Pointer, factors: Value, out: Pointer, at: Value
+) -> None:
+    """out[at + j] += the sum of panel[factors + r] * row[j]. Factors past the span must be zero."""
+    columns = block[3]
+    whole = columns & -LANES
+    for places, rows, element, width in _groups(code, block, span):
+        scales = [(panel + factors + place).load() for place in places]
+        for lanes, start, stop in ((LANES, code.integer(0), whole), (0, whole, columns)):
+            with code.loop(start, stop, lanes or 1) as j:
+                total = (out + at + j).load(lanes)
+                for row, scale in zip(rows, scales, strict=True):
+                    total = multiply_add(_load(row.skip(j * width), lanes, element), scale, total)
+                (out + at + j).store(total)
