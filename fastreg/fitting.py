@@ -109,7 +109,7 @@ def lm(
 def _checked_model(intercept: Any, ridge: Any, solver: Any) -> Solver:
     if intercept is not True and not isinstance(intercept, bool | np.bool_):
         raise TypeError(f"intercept is {intercept!r}. Use True or False.")
-    if not (type(ridge) is float or isinstance(ridge, Real)) or not 0 <= ridge < math.inf:
+    if not (type(ridge) is float or isinstance(ridge, Real)) or not 0 <= float(ridge) < math.inf:
         raise ValueError(f"ridge is {ridge!r}. Use a finite number, 0 or more.")
     if solver is None:
         return _DEFAULT_SOLVER

@@ -10,12 +10,12 @@ import numpy as np
 
 from fastreg.core.batch import Batch, raise_on_bad_value
 from fastreg.core.rows import sum_residuals
+from fastreg.core.source import ONE_BATCH
+from fastreg.kernels.rows import SUMS
 from fastreg.solvers.problem import check_positive
 from fastreg.sources.dispatch import open_arrays, required
 from fastreg.sources.gpu import DeviceArrays
 from fastreg.sources.tensors import as_tensor, like_input
-from fastreg.core.source import ONE_BATCH
-from fastreg.kernels.rows import SUMS
 
 _FLOAT, _ZERO = np.dtype(float), np.zeros(1)
 

@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from fastreg.sources.files import Files, blocks, parquet
+from fastreg.sources.files.common import MixedColumnError
 
 pl = pytest.importorskip("polars")
 
@@ -286,7 +287,7 @@ def test_any_bytes_give_rows_or_a_value_error(save, header, body):
     try:
         assert read(path, "y").columns == ["y"]
     except ValueError as error:
-        assert type(error) is ValueError and str(path) in str(error)
+        assert type(error) in (ValueError, MixedColumnError) and str(path) in str(error)
 
 
 @FUZZ

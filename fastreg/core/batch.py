@@ -51,6 +51,7 @@ class Batch:
         "rows",
         "schema",
         "start",
+        "table",
         "weights",
     )
 
@@ -68,6 +69,7 @@ class Batch:
         self.drop = drop  # whether rows with a missing value are left out, or are an error
         self.start = start  # the first row's place in its source
         self.locate: Callable[[int], str] = row_number  # names such a place, in errors
+        self.table: Any = None  # the columns that a formula made the blocks from
         self.offset: np.ndarray | None = None  # added to predictions, and already taken from Y
         self.cluster: Column | None = None
         self.rounding: np.ndarray | None = None  # for columns whose storage was coarser than their block's
@@ -105,6 +107,16 @@ def dense(blocks: Blocks) -> np.ndarray:
         return np.where(codes == MISSING_CODE, np.nan, codes == np.arange(block.shape[1]))
 
     return np.vstack([values(block).T for block in blocks], dtype=float).T
+
+
+def column_of(blocks: Blocks, index: int) -> np.ndarray:
+    """One column of blocks that are not indicators."""
+    for block in blocks:
+        columns = np.atleast_2d(block.T)
+        if index < len(columns):
+            return columns[index]
+        index -= len(columns)
+    raise IndexError(index)
 
 
 def raise_on_bad_value(batch: Batch) -> None:

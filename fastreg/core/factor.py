@@ -6,8 +6,8 @@ import numpy as np
 
 from fastreg.core.moments import Moments
 from fastreg.kernels import cholesky
-from fastreg.kernels.cholesky import LIFT, NORM, RESIDUAL
-from fastreg.kernels.sums import SCALE, SPREAD
+from fastreg.kernels.cholesky import KEEP_ALL, LIFT, NORM, RESIDUAL
+from fastreg.kernels.sums import MEAN, SCALE, SPREAD
 
 RANK_TOL = 1e-9
 LEAST_EIGENVALUE = 1e-4  # with the next, keeps 11 digits in float64 (tests/test_accuracy.py)
@@ -21,20 +21,19 @@ class Factor:
     An aliased column has a zero row in R, and a zero row and column in U.
     """
 
-    __slots__ = ("extended", "facts", "intercept", "kept", "moments", "p", "params", "ridge", "stacked")
+    __slots__ = ("facts", "intercept", "kept", "moments", "p", "params", "ridge", "stacked")
 
     def __init__(
         self,
         moments: Moments,
         intercept: bool,
         ridge: float,
-        extended: bool,
         kept: int,
         stacked: np.ndarray,
         facts: np.ndarray,
         params: np.ndarray,
     ) -> None:
-        self.moments, self.intercept, self.ridge, self.extended = moments, intercept, ridge, extended
+        self.moments, self.intercept, self.ridge = moments, intercept, ridge
         self.p, self.kept = moments._schema.p, kept
         self.stacked, self.facts = stacked, facts  # laid out as kernels/cholesky.py says
         self.params = params  # (1 + p, k): the least-squares intercepts (or zeros), then the slopes
@@ -98,7 +97,7 @@ def eliminate(moments: Moments, intercept: bool, ridge: float, tol: float, exten
             scaled._cross, scaled._columns, intercept, ridge, tol, most - kept, extended,
             first, min(first + step, p), A, facts, params, scratch,
         )  # fmt: skip
-    return Factor(moments, intercept, ridge, extended, kept, A[0], facts, params)
+    return Factor(moments, intercept, ridge, kept, A[0], facts, params)
 
 
 def _within_range(moments: Moments, ridge: float) -> Moments:
@@ -131,9 +130,9 @@ def in_float64(
         return None
     with np.errstate(all="ignore"):
         terms = factor.params[1:] * sizes[:p, None] / sizes[p:]
-        if (
-            (factor.residual_norm / sizes[p:]) ** 2 < _LEAST_RESIDUAL * (1 + (terms * terms).sum(axis=0))
-        ).any():
+        left = (factor.residual_norm / sizes[p:]) ** 2 / (1 + (terms * terms).sum(axis=0))
+        # With no intercept the moments are more exact than this matrix, and a dearer factor keeps that.
+        if (left < (_LEAST_RESIDUAL if intercept else _LEAST_RESIDUAL**0.5)).any():
             return None
         # The inverse's trace bounds its largest eigenvalue, which usually spares the exact test.
         if np.einsum("ij,ij->i", factor.U, factor.U) @ sizes[:p] ** 2 * least <= 1:
@@ -141,7 +140,7 @@ def in_float64(
     lowered = Moments(moments._schema, moments._cross.copy(), moments._columns, moments._tally, False)
     scaled_sizes = sizes[:p] * moments._columns[SCALE, :p] * np.sqrt(moments._columns[SCALE, -1])
     lowered._cross[0, range(p), range(p)] -= least * scaled_sizes**2
-    return None if (eliminate(lowered, intercept, ridge, 0.0, False).aliased & varying).any() else factor
+    return None if (eliminate(lowered, intercept, ridge, KEEP_ALL, False).aliased & varying).any() else factor
 
 
 def factorise(moments: Moments, intercept: bool, ridge: float, tol: float) -> Factor:
@@ -150,5 +149,33 @@ def factorise(moments: Moments, intercept: bool, ridge: float, tol: float) -> Fa
         return eliminate(moments, intercept, ridge, tol, True)
     known = moments._factor
     if known is not None and (intercept, ridge, tol) == (True, 0.0, RANK_TOL):
-        return Factor(moments, True, 0.0, False, *known)
+        return Factor(moments, True, 0.0, *known)
     return in_float64(moments, intercept, ridge, tol) or eliminate(moments, intercept, ridge, tol, True)
+
+
+def unaliased(moments: Moments) -> Factor:
+    """The uncentred factor with every column kept, so that R has X's singular values.
+
+    A ridge just above the arithmetic's noise makes the matrix definite, which spares pivoting. It moves each
+    column by under 1e-14 of its norm.
+    """
+    p, columns = moments._schema.p, moments._columns
+    raised = Moments(moments._schema, moments._cross.copy(), columns, moments._tally, moments._extended)
+    squares = moments._squares[:p] + columns[MEAN, -1] * columns[MEAN, :p] ** 2
+    raised._cross[1, range(p), range(p)] += 2.0**-96 * squares
+    return eliminate(raised, False, 0.0, KEEP_ALL, True)
+
+
+def minimum_norm(factor: Factor) -> np.ndarray:
+    """Parameters that fit as `factor.params` do, with the shortest slopes."""
+    if factor.kept == factor.p:
+        return factor.params
+    p, aliased = factor.p, factor.aliased
+    null = factor.U @ factor.R[:, aliased]  # each aliased column, in terms of the kept ones
+    null[abs(null) * factor.norms[:p, None] <= 1e-13 * factor.norms[:p][aliased]] = 0  # rounding noise
+    null[aliased] = -np.eye(p - factor.kept)
+    basis, params = np.linalg.qr(null)[0], factor.params.copy()
+    step = basis @ (basis.T @ params[1:])
+    params[1:] -= step
+    params[0] += factor.intercept * factor.moments.means[:p] @ step
+    return params

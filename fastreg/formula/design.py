@@ -161,7 +161,7 @@ class Design:
                 coded.append(as_numbers(value, name))
         X = tuple(self._block(term, full, coded) for term, full in zip(terms.terms, self._full, strict=True))
         batch = Batch(self.schema, chunk.rows, X, Y, weights, drop, chunk.start)
-        batch.locate = chunk.locate
+        batch.locate, batch.table = chunk.locate, chunk.columns
         if offsets:
             batch.offset = np.sum(offsets, axis=0, dtype=float)
             batch.Y = tuple(y - batch.offset for y in Y)

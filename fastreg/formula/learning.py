@@ -129,7 +129,10 @@ def with_levels(design: Design, scan: Scan) -> Design:
     kinds, seen = scan(design.columns(True), partial(_survey, design), _merge_surveys)
     empty = [name for name in design.columns(True) if name not in kinds]
     if empty:
-        raise TooFewValuesError(f"Column {empty[0]!r} has no values, so no row is left to fit. Leave it out.")
+        everywhere = "The data has no rows." if not kinds else ""
+        raise TooFewValuesError(
+            everywhere or f"Column {empty[0]!r} has no values, so no row is left. Leave it out."
+        )
     if design.cluster not in names_in(*design.terms.variables):
         kinds.pop(design.cluster or "", None)  # any labels will do
     nodes = dict(zip(design.terms.variable_names, design.terms.variables, strict=True))
@@ -195,7 +198,7 @@ def _ordered(name: str, node: Node, seen: _Seen) -> list[str]:
 def _reference(call: Call, levels: list[str]) -> int:
     arguments = bind(call)
     reference, base = arguments.get("ref"), arguments.get("base")
-    if base in range(1, len(levels) + 1):
+    if base is not None and base in range(1, len(levels) + 1):
         return int(base) - 1
     if base is None and (reference is None or value_text(reference) in levels):
         return 0 if reference is None else levels.index(value_text(reference))

@@ -21,6 +21,7 @@ LIFT = 2  # the fitted value at the means, less the response's mean
 _NOISE, _PENALTY = 3, 4
 FACTS = 5
 SCRATCH = HEIGHT * CELL
+KEEP_ALL = -1.0  # a tol that keeps every column with a positive pivot
 _ARITHMETIC = 2.0**-49  # the square root of the extended Gram matrix's relative error, with room to spare
 
 
@@ -156,7 +157,8 @@ def factorise(
         for earlier in range(j + 1):  # U's unfinished column holds this column's regression on those
             noise += abs(A[0, top + earlier, j]) * facts[_NOISE, earlier]
         square, inverse = A[0, j, j], (0.0, 0.0)
-        if kept < most and square > noise * noise and square > tol * tol * cross[0, j, j]:
+        least = 0.0 if tol == KEEP_ALL else max(noise * noise, tol * tol * cross[0, j, j])
+        if kept < most and square > least:
             inverse = dd_divide((1.0, 0.0), dd_sqrt((square, A[1, j, j])))
             facts[RESIDUAL, j] = square
             kept += 1

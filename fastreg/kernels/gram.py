@@ -12,8 +12,8 @@ import numpy as np
 from fastreg.kernels.blocks import FLOAT, count_blocks, describe
 from fastreg.kernels.double_double import dd_add, dd_divide
 from fastreg.kernels.packing import first_line, pack
-from fastreg.kernels.prefetch import list_lines, next_panel
 from fastreg.kernels.policy import helper, kernel
+from fastreg.kernels.prefetch import list_lines, next_panel
 from fastreg.kernels.scans import TINY, extent, mark_nonfinite, summarise_weights, weigh, weighted_dot
 from fastreg.kernels.sums import (
     COUNT,

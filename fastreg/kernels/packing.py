@@ -119,7 +119,7 @@ def _pack_block(
 
 
 @helper
-def first_line(work: np.ndarray, start: int) -> int:
+def first_line(work: np.ndarray, start: int) -> Any:
     """The first position in `work`, from `start` on, that begins a cache line."""
     return start + (-(np.int64(work.ctypes.data) + 8 * start) % LINE) // 8
 

@@ -6,11 +6,11 @@ import numpy as np
 from numba import types
 
 from fastreg.kernels.blocks import describe
+from fastreg.kernels.packing import first_line, pack
+from fastreg.kernels.policy import LANES, kernel
+from fastreg.kernels.prefetch import list_lines, next_panel, prefetcher
 from fastreg.kernels.row_major import add_rows, dot_rows
 from fastreg.kernels.scans import weighted_dot
-from fastreg.kernels.packing import first_line, pack
-from fastreg.kernels.prefetch import list_lines, next_panel, prefetcher
-from fastreg.kernels.policy import LANES, kernel
 from fastreg.kernels.tiles import HELD, totals
 from fastreg.kernels.vector import Code, Pointer, Value, Variable, emitted, multiply_add
 

@@ -101,10 +101,8 @@ class Fit(Statistics):
     def influence(self, *data: Any, weights: Any = None) -> Influence:
         """Leverage, standardised residuals and Cook's distance of the fitted rows. Pass `fit`'s weights again."""
         schema = self.moments._schema
-        if self.moments._weighted and schema.design is None and weights is None:
-            raise ValueError("This fit is weighted, and keeps no rows. Pass the same weights= again.")
         task = partial(rowwise.influence, self._model, self._error_scale, self.rank)
-        values = collect(open_observed(schema, data, weights), task, 1 + 2 * schema.k)
+        values = collect(rowwise.open_weighted(self.moments, data, weights), task, 1 + 2 * schema.k)
         return Influence(values[0], *(self._shaped(part.T) for part in np.split(values[1:], 2)))
 
     def save(self, path: str | os.PathLike[str]) -> None:

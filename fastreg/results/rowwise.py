@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastreg.core.batch import Batch, Schema, raise_on_bad_value
+from fastreg.core.moments import Moments
 from fastreg.core.source import Slices, Source
 from fastreg.results.model import Model, squares, weights_of
 from fastreg.results.robust import FULL_LEVERAGE
@@ -63,6 +64,13 @@ def open_observed(schema: Schema, data: tuple[Any, ...], weights: Any = None) ->
     return _checked(source, schema)
 
 
+def open_weighted(moments: Moments, data: tuple[Any, ...], weights: Any) -> Source:
+    """As `open_observed`, for results that depend on the weights."""
+    if moments._weighted and moments._schema.design is None and weights is None:
+        raise ValueError("This fit is weighted, and keeps no rows. Pass the same weights= again.")
+    return open_observed(moments._schema, data, weights)
+
+
 def _checked(source: Source, schema: Schema) -> Source:
     if source.schema.p != schema.p:
         hint = " Leave out the column of ones: the intercept is added for you." * (
@@ -74,7 +82,7 @@ def _checked(source: Source, schema: Schema) -> Source:
     return source
 
 
-def collect(source: Source, fn: Callable[..., np.ndarray], count: int, in_place: bool = False) -> np.ndarray:
+def collect(source: Source, fn: Callable[..., Any], count: int, in_place: bool = False) -> np.ndarray:
     """fn(batch) for all rows, (count, rows). If `in_place`, fn can write straight to an `out` argument."""
     if not isinstance(source, Slices):
         return np.concatenate(source.fold(partial(_listed, fn), list.__iadd__), axis=1)
@@ -110,9 +118,11 @@ def residuals(model: Model, batch: Batch) -> np.ndarray:
     return values
 
 
-def influence(model: Model, sigma: np.ndarray, rank: int, batch: Batch) -> np.ndarray:
+def influence(
+    model: Model, sigma: np.ndarray, rank: int, batch: Batch, errors: np.ndarray | None = None
+) -> np.ndarray:
     """The leverage, then k standardised residuals, then k Cook's distances."""
-    errors, weights = residuals(model, batch), weights_of(batch)
+    errors, weights = residuals(model, batch) if errors is None else errors, weights_of(batch)
     with np.errstate(all="ignore"):
         leverage = np.where(
             (weights > 0) & ~np.isnan(errors[0]), squares(model.whiten(batch)) * weights, np.nan

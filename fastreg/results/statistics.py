@@ -84,8 +84,8 @@ class Statistics:
 
     @property
     def precision(self) -> str:
-        """ "extended" if the equations were solved in double-double, else "float64"."""
-        return "extended" if self._factor.extended else "float64"
+        """ "extended" if the rows were summed and solved in double-double, else "float64"."""
+        return self.moments.precision
 
     @property
     def ridge(self) -> float:

@@ -52,7 +52,7 @@ def _plain(value: Any) -> Any:
 
 
 def _text(model: Any) -> str:
-    return json.dumps(model, default=_plain, allow_nan=False, separators=(",", ":"))
+    return json.dumps(model, default=_plain, allow_nan=False, sort_keys=True, separators=(",", ":"))
 
 
 def _checksum(text: str) -> str:
@@ -76,7 +76,6 @@ def write(fit: Statistics, path: str | os.PathLike[str]) -> None:
         "factor": {
             "intercept": factor.intercept,
             "ridge": factor.ridge,
-            "extended": factor.extended,
             "params": factor.params,
             **{name: factor.facts[at] for name, at in _FACTS.items()},
             "stacked": factor.stacked[:, : factor.p],
@@ -173,7 +172,7 @@ def _build(model: dict[str, Any], kind: type[Loaded]) -> Loaded:
     facts = _rows(part, _FACTS, cholesky.FACTS, m)
     arrays = _array(part, "stacked", m + 1 + p, p), facts, _array(part, "params", p + 1, k)
     kept = int(np.count_nonzero(facts[cholesky.RESIDUAL, :p]))
-    factor = Factor(moments, intercept, ridge, _field(part, "extended", bool), kept, *arrays)
+    factor = Factor(moments, intercept, ridge, kept, *arrays)
 
     history, robust = model["solution"]["history"], model["robust"]
     if history is not None:

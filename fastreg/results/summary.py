@@ -22,7 +22,7 @@ _MOST_SHOWN = 12
 
 
 def summarise(fit: Statistics) -> Summary:
-    schema, sections = fit.moments._schema, []
+    schema, sections = fit.moments._schema, list[Section]()
     if schema.design is not None:
         weights = f", weights = {schema.design.weights}" if schema.design.weights else ""
         sections += ["Call:", f"lm(formula = {' '.join(schema.design.formula.split())}{weights})", ""]

@@ -62,7 +62,7 @@ class GradientDescent(Solver):
             descend(
                 A, At, b, alpha, momentum, np.diff(group, prepend=marks[-1][-1]), theta, ahead, work, path
             )
-            right = () if counted else np.flatnonzero(problem.is_right(path, self.tol))
+            right: Any = () if counted else np.flatnonzero(problem.is_right(path, self.tol))
             end = right[0] + 1 if len(right) else None
             marks.append(group[:end])
             paths.append(path[:end])

@@ -15,12 +15,8 @@ _ROUNDING = 1e-13  # of an intercept, relative to the terms that cancel in it
 
 
 def check_positive(name: str, value: Any, whole: bool = False) -> None:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Real)
-        or not 0 < value < np.inf
-        or (whole and value % 1)
-    ):  # type: ignore[operator]
+    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else np.nan
+    if not 0 < number < np.inf or (whole and number % 1):
         raise ValueError(f"{name} is {value!r}. Use a positive {'whole ' * whole}number.")
 
 

@@ -115,7 +115,7 @@ class DaskArrays(Source):
             name: array.rechunk((lead.chunks[0], *array.shape[1:])) for name, array in arrays.items()
         }
         self.heights, self.drop = lead.chunks[0], drop
-        p, k = ((arrays[name].shape + (1,))[1] if name in arrays else 0 for name in ("X", "y"))
+        p, k = ((*arrays[name].shape, 1)[1] if name in arrays else 0 for name in ("X", "y"))
         self.schema = schema_of(p, k, y is None or arrays["y"].ndim == 1)._replace(names=names)
 
     def fold(self, fn: Callable[[Batch], Result], merge: Callable[[Result, Result], Result]) -> Result:

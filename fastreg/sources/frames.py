@@ -117,12 +117,9 @@ def open_column(values: Any, subject: str) -> tuple[int, Reader]:
 def read_array(values: np.ndarray, subject: str, rows: slice) -> Column:
     part = values[rows]
     if is_instance(part, "numpy.ma", "MaskedArray"):
-        hidden = np.ma.getmaskarray(part)
-        part = (
-            np.where(hidden, np.nan if part.dtype.kind in "fiub" else None, part.data)
-            if hidden.any()
-            else part.data
-        )  # type: ignore[arg-type]
+        hidden, part = np.ma.getmaskarray(part), np.ma.getdata(part)
+        if hidden.any():
+            part = np.where(hidden, np.nan, part if part.dtype.kind in "fiubc" else part.astype(object))
     return from_objects(part, subject) if part.dtype.kind in "OUSTV" else np.asarray(part)
 
 

@@ -96,7 +96,7 @@ def _numbers(array: np.ndarray, name: str, rows: slice) -> np.ndarray:
         return as_numbers(read_array(part.reshape(-1), name, slice(None)), name).reshape(part.shape)
     except TypeError:
         if part.dtype.kind == "c":
-            place = np.unravel_index(np.argmax(part.imag != 0), part.shape)
+            place: Any = np.unravel_index(np.argmax(part.imag != 0), part.shape)
             problem = "is complex. Fit the .real and .imag parts separately."
         else:
             places = (

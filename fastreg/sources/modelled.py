@@ -57,7 +57,7 @@ def _measure(table: Table, design: Design, drop: bool, threads: int | None) -> t
     learn_constants(design, everything)
     # A glance usually sees every level, which spares a pass. If not, the first unseen level says so.
     with suppress(TooFewValuesError, UnseenLevelError):
-        source = modelled(table, with_levels(design, partial(_glance, table)), True, drop, threads)
+        source = modelled(table, with_levels(design, partial(glance, table)), True, drop, threads)
         return source, measure(source)
     source = modelled(table, with_levels(design, everything), True, drop, threads)
     return source, measure(source)
@@ -109,7 +109,7 @@ def _scan(
     return fold_slices(parts, lambda rows: fn(selection.chunk(rows)), merge, threads)
 
 
-def _glance(table: Table, columns: list[str], fn: Callable[[Chunk], Result], merge: Any) -> Result:
+def glance(table: Table, columns: list[str], fn: Callable[[Chunk], Result], merge: Any = None) -> Result:
     """A scan of a few rows: evenly spaced ones in memory, and the first ones of a stream."""
     selection = (table.head(columns) if isinstance(table, Stream) else table).select(columns)
     rows = sample_rows(selection.rows, _GLANCE_ROWS)

@@ -9,7 +9,7 @@ from fastreg.sources.files.common import Piece
 from fastreg.sources.files.parquet import ParquetFiles, is_parquet
 from fastreg.sources.files.text import TextFiles
 
-__all__ = ["Files", "Piece"]
+__all__ = ["Files", "Piece", "expand"]
 
 PathName = str | os.PathLike[str]
 
@@ -34,7 +34,7 @@ class Files:
         numeric: Iterable[str] = (),
     ) -> None:
         given = [path] if isinstance(path, str | os.PathLike) else path
-        paths = [found for each in given for found in _expand(os.fspath(each))]
+        paths = [found for each in given for found in expand(os.fspath(each))]
         if not paths:
             raise ValueError("The list of files is empty.")
         formats = {is_parquet(each): each for each in paths}
@@ -56,7 +56,7 @@ class Files:
         return self._reader.pieces(tuple(self.names[:1]), set(self.names[:1]), set())
 
 
-def _expand(given: str) -> list[str]:
+def expand(given: str) -> list[str]:
     """The files that a path or pattern stands for."""
     path = given if os.path.exists(given) else os.path.expanduser(given)
     if os.path.isfile(path):

@@ -28,7 +28,7 @@ class Piece:
 
 
 def polars() -> Any:
-    return require("polars", "Reading files", "polars tqdm")
+    return require("polars", "Reading files", "polars pyarrow tqdm")
 
 
 def polars_errors() -> tuple[type[BaseException], ...]:

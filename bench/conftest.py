@@ -1,0 +1,68 @@
+"""`pytest bench` times every contender side by side and prints Markdown tables."""
+
+import os
+
+for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # they would handicap NumPy, so go before it loads
+    os.environ.pop(name, None)
+os.environ.setdefault("MPLBACKEND", "agg")
+
+import time  # noqa: E402
+
+import pytest  # noqa: E402
+
+from bench import report  # noqa: E402
+from bench.measure import extra_memory  # noqa: E402
+from fastreg.demo import correct_digits  # noqa: E402
+
+RESULTS = []
+
+
+def pytest_addoption(parser):
+    parser.addoption("--publish", action="store_true", help="write the tables and the chart to docs/")
+
+
+def pytest_configure(config):
+    config.option.benchmark_quiet = True
+
+
+@pytest.fixture
+def race(benchmark, request):
+    """race(case, name, run) times `run` for one contender in a case. The test's docstring heads the table.
+
+    exact : the true parameters, if `run` returns estimates of them.
+    share : the part of the work that `run` does, for contenders too slow to do it all.
+    memory : measures the peak in MB, in place of this process's extra memory.
+    """
+
+    def race(case, name, run, exact=None, share=1.0, memory=None):
+        time.sleep(0.25)  # the last contender's BLAS threads are still spinning
+        start = time.perf_counter()
+        result = run()
+        if time.perf_counter() - start < 3:
+            start = time.perf_counter()
+            run()
+        seconds = time.perf_counter() - start
+        digits = None if exact is None else correct_digits(result, exact)
+        del result
+        repeats = max(1, int(0.005 / seconds))
+        rounds = 1 if seconds > 3 else max(3, min(21, int(0.6 / seconds)))
+        benchmark.group = f"{request.function.__name__}: {case}"
+        benchmark.pedantic(run, rounds=rounds, iterations=repeats)
+        peak = memory() if memory else extra_memory(run) if seconds > 0.002 and share == 1 else None
+        stats = benchmark.stats.stats
+        benchmark.extra_info.update(digits=digits, megabytes=peak, share=share)
+        page, title = request.module.__name__.rpartition("test_")[2], request.function.__doc__
+        RESULTS.append(
+            report.Result(
+                page, title, case, name, stats.median / share, stats.iqr / stats.median, digits, peak
+            )
+        )
+
+    return race
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if RESULTS:
+        terminalreporter.write_line(f"\n{report.machine()}\n\n{report.tables(RESULTS)}")
+        if config.getoption("--publish"):
+            report.publish(RESULTS)

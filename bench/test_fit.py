@@ -1,0 +1,83 @@
+import os
+import subprocess
+import sys
+import tempfile
+from functools import lru_cache
+
+import numpy as np
+import pytest
+
+import fastreg
+from bench import peers
+from bench.peers import shape, standard
+from fastreg.demo import known_problem
+
+each = pytest.mark.parametrize
+
+
+@each("name", [*peers.ALL, "naive Numba loop", "naive Python loop"])
+@each("columns", [1, 4, 10, 50, 100, 500])
+def test_fit(race, columns, name):
+    """A warm fit on 320 MB"""
+    X, y, exact = standard(columns)
+    if name in peers.ALL:
+        race(shape(X), name, peers.ALL[name](X, y), exact)
+    else:
+        run, share = peers.naive(X, y, "Numba" in name)
+        race(shape(X), name, run, share=share)
+
+
+@each("name", peers.FAST)
+@each("columns", [2, 3, 7, 9, 11, 19, 33, 77, 487])
+def test_odd_widths(race, columns, name):
+    """Widths that are not round"""
+    X, y, exact = standard(columns)
+    race(shape(X), name, peers.FAST[name](X, y), exact)
+
+
+@each("name", ["plain", "Fortran order", "float32", "weights"])
+@each("columns", [1, 4, 10, 100])
+def test_variants(race, columns, name):
+    """Layouts, dtypes and weights"""
+    X, y, _ = standard(columns)
+    X = np.asfortranarray(X) if name == "Fortran order" else X.astype("f4") if name == "float32" else X
+    weights = np.random.default_rng(0).uniform(0.5, 2, len(y)) if name == "weights" else None
+    race(shape(X), name, lambda: fastreg.fit(X, y, weights=weights))
+
+
+@lru_cache(1)
+def ill_conditioned(columns):
+    """Neighbouring columns differ by a millionth, and the exact solution is still known."""
+    X, y, exact = standard(columns)
+    errors = y - X @ exact[1:] - exact[0]
+    X = np.round((X[:, :1] + X / 2**20) * 2**39) / 2**39
+    return X, X @ exact[1:] + exact[0] + errors, exact
+
+
+@each("name", peers.FAST)
+@each("columns", [2, 10, 50, 100])
+def test_ill_conditioned(race, columns, name):
+    """Ill-conditioned data"""
+    X, y, exact = ill_conditioned(columns)
+    race(shape(X), name, peers.FAST[name](X, y), exact)
+
+
+@each("name", ["fastreg", "numpy.linalg.lstsq"])
+@each("size", [(100, 2), (1000, 5), (3000, 12), (30_000, 5), (1000, 200)])
+def test_small(race, size, name):
+    """Small problems"""
+    X, y, exact = known_problem(*size)
+    race(shape(X), name, peers.ALL[name](X, y), exact)
+
+
+@each("name", ["compiled", "the very first time"])
+def test_start(race, name):
+    """A new interpreter: import and first fit"""
+
+    def run():
+        with tempfile.TemporaryDirectory() as empty:
+            cache = {} if name == "compiled" else {"NUMBA_CACHE_DIR": empty}
+            script = "import fastreg; fastreg.fit([1, 2, 3], [1, 2, 4])"
+            subprocess.run([sys.executable, "-c", script], env=os.environ | cache, check=True)
+
+    race("3 x 1", name, run, memory=lambda: None)

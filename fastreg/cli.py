@@ -1,0 +1,213 @@
+"""The command line. Results go to stdout and messages to stderr."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import json
+import math
+import os
+import shutil
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, Any, NoReturn
+
+import numpy as np
+
+import fastreg
+from fastreg import demo
+from fastreg.core.messages import printable
+from fastreg.core.output import atomic_write
+from fastreg.results.fit import Fit
+from fastreg.results.robust import KINDS
+from fastreg.solvers.optim import METHODS
+from fastreg.sources.files import Files, expand
+from fastreg.sources.files.common import polars
+from fastreg.sources.frames import check_columns
+from fastreg.sources.modelled import reopen_table
+from fastreg.sources.tables import FileStream
+
+_DATA_HELP = "a CSV, TSV or Parquet file, a folder of them, or a quoted glob"
+_STATISTICS = ("sigma", "r2", "adj_r2", "fvalue", "f_pvalue", "loglik", "aic", "bic")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"fastreg: {printable(message)}. See {self.prog} --help.\n")
+
+
+def _parser() -> _Parser:
+    parser = _Parser(prog="fastreg", description="Fast, accurate linear regression.")
+    parser.add_argument("--version", action="version", version=fastreg.__version__)
+    commands = parser.add_subparsers(required=True, metavar="command")
+
+    fit = commands.add_parser("fit", help="fit a formula to files")
+    fit.set_defaults(run=_fit)
+    fit.add_argument("data", help=_DATA_HELP)
+    fit.add_argument("formula", help='an R formula, such as "y ~ x + factor(g)"')
+    fit.add_argument("--weights", metavar="COLUMN", help="precision weights")
+    fit.add_argument(
+        "--se", choices=KINDS, type=str.upper, help="heteroskedasticity-consistent standard errors"
+    )
+    fit.add_argument("--cluster", metavar="COLUMN", help="clustered standard errors")
+    fit.add_argument("--ridge", type=float, default=0.0, help="the penalty on the slopes")
+    solvers = ["cholesky", "descent", *map(str.lower, METHODS)]
+    fit.add_argument(
+        "--solver", choices=solvers, type=str.lower, default="cholesky", help="default: cholesky"
+    )
+    fit.add_argument("--alpha", type=float, help="the step size, for textbook descent")
+    fit.add_argument("--iterations", type=int, help="the number of descent steps")
+    fit.add_argument(
+        "--missing", choices=("drop", "raise"), default="drop", help="for incomplete rows; default: drop"
+    )
+    fit.add_argument("--threads", type=int, help="the most threads to fit with")
+    fit.add_argument("--json", action="store_true", help="print JSON in place of the summary")
+    fit.add_argument("--save", metavar="MODEL", help="save the model, for predict")
+    fit.add_argument(
+        "--plot", metavar="IMAGE", help="draw the line if there is one predictor, or else diagnostics"
+    )
+
+    predict = commands.add_parser("predict", help="write a CSV row of predictions for each row of a file")
+    predict.set_defaults(run=_predict)
+    predict.add_argument("model", help="a file from fit --save")
+    predict.add_argument("data", help=_DATA_HELP)
+    predict.add_argument(
+        "--interval", choices=("confidence", "prediction"), help="add lower and upper limits"
+    )
+    predict.add_argument("--level", type=float, default=0.95, help="of the interval; default: 0.95")
+    predict.add_argument("-o", "--output", metavar="FILE", help="write here in place of stdout")
+
+    commands.add_parser("demo", help="compare with numpy.linalg.lstsq").set_defaults(run=lambda _: demo.run())
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("default", fastreg.FitWarning)
+            options.run(options)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as with `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (ValueError, TypeError, OSError, ImportError, MemoryError) as error:
+        message = str(error) or "out of memory"
+        if isinstance(error, OSError) and error.filename:
+            message = f"{error.filename}: {error.strerror}"
+        print(f"fastreg: {printable(message)}", file=sys.stderr)
+        return 1
+    for message in dict.fromkeys(str(warning.message) for warning in caught):
+        print(f"fastreg: warning: {printable(message)}", file=sys.stderr)
+    return 0
+
+
+def _solver(options: argparse.Namespace) -> Any:
+    if options.solver == "descent":
+        return fastreg.GradientDescent(options.alpha, options.iterations)
+    if options.alpha is not None or options.iterations is not None:
+        raise ValueError("--alpha and --iterations need --solver descent.")
+    return next((fastreg.Optim(method) for method in METHODS if method.lower() == options.solver), None)
+
+
+def _check_outputs(outputs: list[str | None], inputs: list[str]) -> None:
+    taken = {Path(path).resolve() for path in inputs}
+    for path in filter(None, outputs):
+        if (target := Path(path).expanduser().resolve()) in taken:
+            raise ValueError(f"{path} is already one of this command's files. Write to another name.")
+        taken.add(target)
+
+
+def _fit(options: argparse.Namespace) -> None:
+    _check_outputs([options.save, options.plot], expand(options.data))
+    passed = {
+        name: getattr(options, name) for name in ("weights", "se", "cluster", "ridge", "missing", "threads")
+    }
+    with ExitStack() as outputs:
+        image = options.plot and outputs.enter_context(atomic_write(options.plot))
+        fit = fastreg.lm(options.formula, options.data, solver=_solver(options), **passed)
+        text = json.dumps(_report(fit), indent=2) if options.json else fit.summary()
+        if image:
+            _draw(fit, options.data, image, Path(options.plot).suffix[1:] or "png")
+        if options.save:
+            fit.save(options.save)
+    print(text)
+
+
+def _report(fit: Fit) -> dict[str, Any]:
+    def plain(value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            return [plain(each) for each in value.tolist()]
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+
+    table = {name: plain(column) for name, column in fit.table().items()}
+    return {
+        "formula": fit.moments._schema.design.formula,
+        "coefficients": [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)],
+        "se": fit._robust.kind if fit._robust else "classical",
+        "clusters": fit._robust and fit._robust.clusters,
+        "dropped": fit.moments.dropped,
+        **{
+            name: plain(getattr(fit, name))
+            for name in ("nobs", "rank", "df_residual", "converged", *_STATISTICS)
+        },
+    }
+
+
+def _draw(fit: Fit, data: str, file: IO[bytes], kind: str) -> None:
+    plot = fastreg.plot
+    from matplotlib.figure import Figure  # needs no display
+
+    design = fit.moments._schema.design
+    if len(design.columns(False)) == 1 and design.terms.terms and not design.levels:
+        figure = Figure(layout="constrained")
+        plot.line(fit, data, ax=figure.subplots())
+    else:
+        figure = Figure((10, 8), layout="constrained")
+        plot.diagnostics(fit, data, axes=figure.subplots(2, 2))
+    figure.savefig(file, format=kind)
+
+
+@contextmanager
+def _whole_stdout() -> Iterator[IO[bytes]]:
+    """Held back on disk, so that a bad row late in the input leaves no partial output."""
+    with tempfile.TemporaryFile() as spool:
+        yield spool
+        spool.seek(0)
+        shutil.copyfileobj(spool, sys.stdout.buffer)
+
+
+def _predict(options: argparse.Namespace) -> None:
+    _check_outputs([options.output], [options.model, *expand(options.data)])
+    fit = fastreg.load(options.model)
+    schema = fit.moments._schema
+    if schema.design is None:
+        columns = list(schema.predictor_names)
+        stream: Any = FileStream(Files(options.data, columns, numeric=columns), None)
+    else:
+        columns, stream = schema.design.columns(False), reopen_table(options.data, schema.design, False)
+    check_columns(columns, stream.names, options.data)
+    # The prefix also keeps a spreadsheet from taking a response's name for a formula.
+    suffixes = [""] if schema.vector else [f"_{name}" for name in schema.response_names]
+    with atomic_write(options.output) if options.output else _whole_stdout() as output:
+        for index, frame in enumerate(stream.frames(columns)):
+            if options.interval:
+                parts = fit.predict_interval(frame, kind=options.interval, level=options.level)._asdict()
+            else:
+                parts = {"fit": fit.predict(frame)}
+            table = {
+                part + suffix: column
+                for part, values in parts.items()
+                for suffix, column in zip(suffixes, np.atleast_2d(values.T), strict=True)
+            }
+            text = io.BytesIO()  # Polars would write past the buffer of a real file
+            polars().DataFrame(table, nan_to_null=True).write_csv(
+                text, include_header=not index, null_value="NA"
+            )
+            output.write(text.getbuffer())

@@ -1,0 +1,11 @@
+"""Plots of a fit. They take and return Matplotlib axes, and stay readable at millions of rows."""
+
+from fastreg.core.optional import require
+
+require("matplotlib", "Plotting")
+
+from fastreg.plot._descent import descent  # noqa: E402
+from fastreg.plot._diagnostics import diagnostics  # noqa: E402
+from fastreg.plot._line import line  # noqa: E402
+
+__all__ = ["descent", "diagnostics", "line"]

@@ -1,0 +1,98 @@
+"""What the plots share: axes, labels and clouds of points."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+from matplotlib.colors import LinearSegmentedColormap, LogNorm
+from matplotlib.patheffects import withStroke
+
+from fastreg.core.messages import printable, suggestion
+from fastreg.core.source import fold_slices, split_rows
+from fastreg.results.fit import Fit
+
+POINTS, FITTED, GUIDE = "#3b75af", "#c0392b", "#777777"
+MOST_MARKERS = 5000  # more points than this are drawn as a density
+_BINS = 200
+# It starts well away from white, so that a lone outlier still shows.
+_DENSITY = LinearSegmentedColormap.from_list("density", ["#7fa9d4", POINTS, "#0b2545"])
+LINE: dict[str, Any] = {
+    "color": FITTED,
+    "path_effects": [withStroke(linewidth=3, foreground="white", alpha=0.7)],
+}
+
+
+def panels(given: Any, rows: int, columns: int) -> np.ndarray:
+    """The caller's axes, or those of a new figure, in an array of this shape."""
+    if given is None:
+        import matplotlib.pyplot as plt
+
+        size = (6.4, 4.6) if columns == 1 else (5 * columns, 4 * rows)
+        return plt.subplots(rows, columns, figsize=size, layout="constrained", squeeze=False)[1]
+    if np.size(given) != rows * columns:
+        raise ValueError(f"This plot needs {rows * columns} axes, but got {np.size(given)}.")
+    return np.reshape(given, (rows, columns))
+
+
+def label(ax: Any, x: str, y: str, title: str = "") -> None:
+    for write, text in ((ax.set_xlabel, x), (ax.set_ylabel, y), (ax.set_title, title)):
+        if text:
+            write(printable(text), parse_math=False, usetex=False)  # a name is text, whatever signs it holds
+
+
+def position(choice: int | str, names: tuple[str, ...], argument: str) -> int:
+    if choice in names:
+        return names.index(choice)
+    if isinstance(choice, int) and 0 <= choice < len(names):
+        return choice
+    raise ValueError(f"{argument} is {choice!r}. {suggestion(str(choice), names)}")
+
+
+def chosen_response(fit: Fit, response: int | str) -> int:
+    if not isinstance(fit, Fit):
+        raise TypeError(f"fit is a {type(fit).__name__}. Pass a Fit first, then the data.")
+    return position(response, fit.moments._schema.response_names, "response")
+
+
+def complete(*values: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The rows in which every value is finite."""
+    kept = np.logical_and.reduce([np.isfinite(each) for each in values])
+    if not kept.any():
+        raise ValueError("There is no complete row to plot.")
+    return values if kept.all() else tuple(each[kept] for each in values)
+
+
+def cloud(ax: Any, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Draw finite points. Returns the count, mean x and mean y in narrow bins of x, for a smoother."""
+    if len(x) <= MOST_MARKERS:
+        ax.scatter(
+            x, y, s=18 if len(x) < 500 else 6, color=POINTS, alpha=0.7 if len(x) < 500 else 0.4, linewidths=0
+        )
+        return np.ones(len(x)), x, y
+    (left, right), (bottom, top) = _range(x), _range(y)
+
+    def count(rows: slice) -> np.ndarray:
+        across, up = (
+            (x[rows] - left) * (_BINS / (right - left)),
+            (y[rows] - bottom) * (_BINS / (top - bottom)),
+        )
+        return np.bincount(up.astype(np.intp) * _BINS + across.astype(np.intp), minlength=_BINS**2)
+
+    counts = fold_slices(split_rows(len(x), 1, 1, copies=True), count, operator.add, None).reshape(
+        _BINS, _BINS
+    )
+    scale = LogNorm(1, max(10, counts.max()))
+    extent = (left, right, bottom, top)
+    ax.imshow(counts, _DENSITY, scale, aspect="auto", interpolation="nearest", origin="lower", extent=extent)
+    middles = (np.arange(_BINS) + 0.5) / _BINS
+    totals = counts.sum(axis=0)
+    heights = bottom + (top - bottom) * (middles @ counts) / np.maximum(totals, 1)
+    return totals[totals > 0], (left + (right - left) * middles)[totals > 0], heights[totals > 0]
+
+
+def _range(values: np.ndarray) -> tuple[float, float]:
+    least, most = float(values.min()), float(values.max())
+    margin = max(0.03 * (most - least), 1e-12 * abs(most)) or 1.0
+    return least - margin, most + margin

@@ -1,0 +1,133 @@
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+import fastreg
+from tests.exact import conditioned, digits, exact_fit, slope_digits
+from tests.reference import DATA, needs_data, read_json
+
+NIST = read_json("nist/certified.json")
+
+
+def nist(name):
+    case = NIST[name]
+    table = np.loadtxt(DATA / "nist" / case["file"], delimiter=",", skiprows=1)
+    X = table[:, 1:] if case["degree"] is None else table[:, 1:] ** np.arange(1, case["degree"] + 1)
+    return case, X, table[:, 0], np.array(case["coefficients"], float)
+
+
+@needs_data
+@pytest.mark.parametrize("name", NIST)
+def test_nist_coefficients_reach_the_ceiling(name):
+    case, X, y, certified = nist(name)
+    fit = fastreg.fit(X, y, intercept=case["intercept"])
+    assert digits(fit.params, certified) >= case["float64_ceiling"] - 0.3
+
+
+@needs_data
+@pytest.mark.parametrize("name", NIST)
+def test_nist_repeated_to_a_million_rows_whole_and_merged(name, place):
+    case, X, y, certified = nist(name)
+    copies = 1_000_000 // len(y)
+    X, y = place(np.tile(X, (copies, 1))), place(np.tile(y, copies))
+    cuts = [0, 7, 100_003, 600_000, len(y)]
+    parts = sum(fastreg.moments(X[a:b], y[a:b]) for a, b in pairwise(cuts))
+    for moments in (fastreg.moments(X, y), parts):
+        found = digits(fastreg.solve(moments, intercept=case["intercept"]).params, certified)
+        assert found >= min(9.5, case["float64_ceiling"] - 0.3)
+
+
+@needs_data
+@pytest.mark.parametrize("name", NIST)
+def test_nist_statistics_have_the_digits_that_float64_inputs_allow(name):
+    case, X, y, _ = nist(name)
+    fit = fastreg.fit(X, y, intercept=case["intercept"])
+    _, rss, inverse = exact_fit(X, y, intercept=case["intercept"])
+    sigma = np.sqrt(rss / fit.df_residual)
+    r2 = 1 - rss / np.sum((y - y.mean() * case["intercept"]) ** 2)
+    for found, best, key in (
+        (fit.stderr, sigma * np.sqrt(inverse), "standard_errors"),
+        (fit.sigma, sigma, "residual_sd"),
+        (fit.r2, r2, "r_squared"),
+    ):
+        certified = np.array(case[key], float)
+        assert digits(found, certified) >= digits(best, certified) - 0.5, key
+
+
+@pytest.mark.parametrize("condition", [1, 30, 90, 300, 1e4, 1e6, 1e8])
+@pytest.mark.parametrize("rows", [40, 30_000])
+@pytest.mark.parametrize("offset", [0, 1e4])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_eleven_digits_at_any_conditioning(condition, rows, offset, weighted, place):
+    rng = np.random.default_rng([rows, int(condition), weighted])
+    X = conditioned(rng, rows, 6, condition) + offset
+    y = X @ rng.normal(size=6) + rng.normal(size=rows) * rng.choice([1, 0.01])
+    w = rng.lognormal(size=rows) if weighted else None
+    fit = fastreg.fit(place(X), place(y), weights=place(w))
+    params, rss, _ = exact_fit(X, y, w)
+    assert slope_digits(fit.coef, params[1:], X, y) >= 11
+    assert digits(fit.rss, rss) >= 9
+
+
+@pytest.mark.parametrize("condition", [10, 60, 120, 1e5])
+def test_eleven_digits_when_rounding_errors_repeat(condition, place):
+    rng = np.random.default_rng(3)
+    X = conditioned(rng, 16, 3, condition)
+    y = X @ [1.0, -2, 3] + rng.normal(size=16) / 10
+    fit = fastreg.fit(place(np.repeat(X, 100_000, axis=0)), place(np.repeat(y, 100_000)))
+    assert slope_digits(fit.coef, exact_fit(X, y)[0][1:], X, y) >= 11
+
+
+@pytest.mark.parametrize(("condition", "precision"), [(3, "float64"), (1e3, "extended")])
+def test_precision_follows_the_conditioning_of_the_whole(condition, precision):
+    rng = np.random.default_rng(0)
+    X = conditioned(rng, 400_000, 5, condition)
+    X = X[np.argsort(X[:, 0])]
+    assert fastreg.fit(X, X.sum(axis=1) + rng.normal(size=len(X))).precision == precision
+
+
+@pytest.mark.parametrize("heavy", [1e8, 1e16, 1e24])
+@pytest.mark.parametrize("rows", [50, 40_000])
+def test_one_dominant_weight(heavy, rows, place):
+    rng = np.random.default_rng(1)
+    X, y, w = rng.normal(size=(rows, 3)), rng.normal(size=rows), np.ones(rows)
+    w[rows // 3] = heavy
+    fit = fastreg.fit(place(X), place(y), weights=place(w))
+    assert slope_digits(fit.coef, exact_fit(X, y, w)[0][1:], X, y) >= 11
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("ridge", [0, 1e-3, 50])
+def test_ridge_and_no_intercept_match_exact_arithmetic(intercept, ridge):
+    rng = np.random.default_rng(2)
+    X = rng.normal(size=(20_000, 9)) + 1e5 * (np.arange(9) < 3)
+    y, w = X[:, 4] + rng.normal(size=len(X)), rng.uniform(size=len(X))
+    fit = fastreg.fit(X, y, weights=w, intercept=intercept, ridge=ridge)
+    params, rss, _ = exact_fit(X, y, w, intercept, ridge)
+    assert slope_digits(fit.coef, params[-9:], X, y) >= 11
+    assert digits(fit.rss, rss) >= 11
+
+
+@pytest.mark.parametrize("scale", [1e-300, 1e-170, 1e-70, 1e70, 1e160, 1e300])
+@pytest.mark.parametrize("scaled", ["X", "y", "weights"])
+def test_any_magnitude_even_after_a_run_of_zeros(scale, scaled, place):
+    rng = np.random.default_rng(4)
+    data = {
+        "X": rng.normal(size=(300_000, 2)),
+        "y": rng.normal(size=300_000),
+        "weights": rng.uniform(size=300_000),
+    }
+    data[scaled][:200_000] = 0
+    plain = fastreg.fit(**data)
+    data[scaled] = data[scaled] * scale
+    fit = fastreg.fit(**{name: place(values) for name, values in data.items()})
+    np.testing.assert_allclose(fit.tvalues, plain.tvalues, rtol=1e-10)
+    np.testing.assert_allclose(fit.coef, plain.coef * {"X": 1 / scale, "y": scale}.get(scaled, 1), rtol=1e-10)
+    assert fit.r2 == pytest.approx(plain.r2, rel=1e-10)
+
+
+def test_ridge_on_a_tiny_column():
+    x = np.sin(np.arange(50.0))
+    fit = fastreg.fit(1e-170 * x, x, ridge=2.0)
+    assert fit.coef[0] == pytest.approx(1e-170 * np.sum((x - x.mean()) ** 2) / 2, rel=1e-13, abs=0)

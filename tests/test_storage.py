@@ -1,0 +1,138 @@
+import hashlib
+import json
+import os
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fastreg
+from tests.exact import problem
+
+FORMAT_1 = Path(__file__).parent / "models" / "format-1.json"
+i = np.arange(40.0)
+TABLE = {
+    "y": np.sin(i * i) + i / 9,
+    "x": np.cos(i),
+    "t": i,
+    "g": ["a", "b", "c", "é"] * 10,
+    "w": 1 + i % 3,
+    "site": i // 5,
+}
+X, Y = problem(30_000, 9, responses=2)
+
+
+def rich_fit():
+    formula = "y ~ poly(x, 2) + scale(t) * g + offset(x)"
+    return fastreg.lm(formula, TABLE, weights="w", cluster="site", solver=fastreg.GradientDescent())
+
+
+FITS = {
+    "formula": (rich_fit, TABLE),
+    "mean only": (lambda: fastreg.lm("y ~ 1", TABLE), TABLE),
+    "arrays": (lambda: fastreg.fit(X, Y, se="HC2"), X),
+    "ridge": (
+        lambda: fastreg.fit(X, Y[:, 0], ridge=3, intercept=False, solver=fastreg.Optim("BFGS", start=X[0])),
+        X,
+    ),
+    "huge": (lambda: fastreg.fit(X, Y * 1e200, solver=fastreg.GradientDescent(0.01, np.int64(5))), X),
+}
+
+
+@pytest.mark.parametrize("name", FITS)
+@pytest.mark.parametrize("route", ["file", "pickle"])
+def test_a_fit_comes_back_bit_for_bit(name, route, tmp_path):
+    fit, new = FITS[name][0](), FITS[name][1]
+    fit.save(tmp_path / "model.json")
+    back = fastreg.load(tmp_path / "model.json") if route == "file" else pickle.loads(pickle.dumps(fit))
+    assert (back.summary(), back.solver, back.precision) == (fit.summary(), fit.solver, fit.precision)
+    for read in (
+        lambda f: f.params,
+        lambda f: f.cov,
+        lambda f: f.predict_interval(new),
+        lambda f: f.history and f.history.cost,
+    ):
+        assert_array_equal(read(back), read(fit))
+    assert_array_equal(fastreg.solve(back.moments).params, fastreg.solve(fit.moments).params)
+
+
+def test_format_1_still_opens_whole():
+    saved, fresh = fastreg.load(FORMAT_1), rich_fit()
+    assert (saved.names, saved.solver, saved.nobs) == (fresh.names, fresh.solver, 40)
+    assert_allclose(saved.cov, fresh.cov, rtol=1e-8)
+    assert_allclose(saved.predict_interval(TABLE), fresh.predict_interval(TABLE), rtol=1e-8)
+    assert_allclose(saved.history.cost[:5], fresh.history.cost[:5])
+    assert_allclose(
+        fastreg.solve(saved.moments + fresh.moments).params, fastreg.solve(fresh.moments).params, rtol=1e-10
+    )
+
+
+def test_a_new_days_rows_add_to_a_saved_fit(tmp_path):
+    fastreg.fit(X[:9000], Y[:9000]).save(tmp_path / "model.json")
+    updated = fastreg.solve(
+        fastreg.load(tmp_path / "model.json").moments + fastreg.moments(X[9000:], Y[9000:])
+    )
+    assert_allclose(updated.stderr, fastreg.fit(X, Y).stderr, rtol=1e-12)
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    def full_disk(_):
+        raise OSError("no space")
+
+    (tmp_path / "model.json").write_text("old")
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match="no space"):
+        rich_fit().save(tmp_path / "model.json")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda text: text[: len(text) // 2], "not valid JSON"),
+        (lambda text: "[" * 100_000, "not valid JSON"),
+        (lambda text: "[1]", "not a saved model"),
+        (lambda text: text.replace('"version":1', '"version":2'), "format 2.*Upgrade"),
+        (lambda text: text.replace('"count":40', '"count":41'), "damaged.*checksum"),
+    ],
+)
+def test_damaged_files(damage, message, tmp_path):
+    (tmp_path / "model.json").write_text(damage(FORMAT_1.read_text()))
+    with pytest.raises(ValueError, match=message):
+        fastreg.load(tmp_path / "model.json")
+
+
+def test_reformatting_is_not_damage(tmp_path):
+    (tmp_path / "model.json").write_text(
+        json.dumps(json.loads(FORMAT_1.read_text()), indent=1, sort_keys=True), newline="\r\n"
+    )
+    assert fastreg.load(tmp_path / "model.json").summary() == fastreg.load(FORMAT_1).summary()
+
+
+@pytest.mark.filterwarnings("ignore")
+@settings(max_examples=400)
+@given(st.data(), st.sampled_from([None, True, -1, 0, 10**30, 0.5, "nan", "x", [], [[]], [1.0], {}, "y ~ t"]))
+def test_any_edit_gives_a_fit_or_a_clear_error(tmp_path_factory, data, value):
+    document = json.loads(FORMAT_1.read_text())
+    holder, key = document, "model"
+    while holder[key] and isinstance(holder[key], dict | list) and data.draw(st.integers(0, 5)):
+        holder = holder[key]
+        key = data.draw(st.sampled_from(list(holder) if isinstance(holder, dict) else range(len(holder))))
+    holder[key] = value
+    canonical = json.dumps(document["model"], sort_keys=True, separators=(",", ":"))
+    path = tmp_path_factory.getbasetemp() / "edited.json"
+    path.write_text(json.dumps(document | {"sha256": hashlib.sha256(canonical.encode()).hexdigest()}))
+    try:
+        fit = fastreg.load(path)
+    except ValueError as error:
+        assert "is damaged" in str(error)
+        return
+    assert "Coefficients" in fit.summary()
+    try:
+        assert fit.predict_interval(TABLE).fit.shape == (40,)
+    except ValueError as error:
+        assert "never saw" in str(error)
