@@ -81,7 +81,10 @@ _compiled_sums = numba.njit(_naive_sums)
 
 
 def naive(X, y, compiled):
-    """The sums of the normal equations by plain loops, on a share of the rows. Returns the call and the share."""
+    """The sums of the normal equations by plain loops, on a share of the rows.
+
+    Returns the call and the share.
+    """
     rows = min(len(y), int((3e8 if compiled else 3e6) / (X.shape[1] + 3) ** 2) + 1)
     part = (X[:rows], y[:rows]) if compiled else (X[:rows].tolist(), y[:rows].tolist())
     return lambda: (_compiled_sums if compiled else _naive_sums)(*part), rows / len(y)

@@ -11,7 +11,8 @@ from fastreg.core.threads import usable_cpus
 from fastreg.kernels.policy import LANES
 
 DOCS = Path(__file__).parents[1] / "docs"
-PACKAGES = "numba numpy scipy polars pandas scikit-learn scikit-learn-intelex statsmodels polars-ds pyfixest dask torch"
+PACKAGES = "numba numpy scipy polars pandas scikit-learn scikit-learn-intelex"
+PACKAGES += " statsmodels polars-ds pyfixest dask torch triton"
 
 
 class Result(NamedTuple):

@@ -65,12 +65,22 @@ def moments(
 
 
 def solve(
-    moments: Moments, *, intercept: bool = True, ridge: float = 0.0, solver: Solver | None = None
+    moments: Moments, *, intercept: bool | None = None, ridge: float = 0.0, solver: Solver | None = None
 ) -> Fit:
-    """Fit from moments alone. The other arguments are those of `fit`."""
+    """Fit from moments alone.
+
+    The arguments are those of `fit`, but a formula's moments keep its intercept.
+    """
     if not isinstance(moments, Moments):
         raise TypeError(f"moments is a {type(moments).__name__}. Pass moments(X, y), or a Fit's .moments.")
+    design = moments._schema.design
+    usual = design is None or design.terms.intercept
+    intercept = usual if intercept is None else intercept
     solver = _checked_model(intercept, ridge, solver)
+    if design is not None and intercept != usual:
+        raise ValueError(
+            f"intercept={intercept} contradicts the formula of these moments. Change that instead."
+        )
     return _solve(moments, bool(intercept), float(ridge), solver)
 
 
@@ -154,8 +164,7 @@ def _aliasing(factor: Factor) -> str:
     message = (
         f"Aliased, as collinear with earlier columns, and held at 0: {listing(names[j] for j in aliased)}."
     )
-    ones = (sums._squares[aliased] == 0) & (sums.means[aliased] != 0)
-    if factor.intercept and sums._schema.design is None and ones.any():
+    if factor.intercept and sums._schema.design is None and sums._constant.any():
         message += " If you added a column of ones yourself, pass intercept=False."
     return message
 

@@ -53,7 +53,10 @@ class _ByMoments:
     positive: bool
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
-        """Fit the model. Sparse or wide data and `positive=True` go to scikit-learn, and leave `fit_` None."""
+        """Fit the model.
+
+        Sparse or wide data and `positive=True` go to scikit-learn, and leave `fit_` None.
+        """
         self._validate_params()  # type: ignore[attr-defined]
         if self.positive or issparse(X) or getattr(self, "solver", None) == "lbfgs":
             return self._hand_over(X, y, sample_weight)
@@ -124,17 +127,14 @@ class _ByMoments:
         if not moments.nobs:
             raise ValueError("Every sample weight is zero. Give at least one row a positive weight.")
         penalties = self._penalties(moments._schema.k)
-        factors = {
-            ridge: factorise(moments, bool(self.fit_intercept), ridge, RANK_TOL) for ridge in set(penalties)
-        }
-        solutions = {ridge: minimum_norm(factor) for ridge, factor in factors.items()}
-        factor, params = factors[penalties[0]], solutions[penalties[0]]
-        if len(factors) > 1:
-            params = np.column_stack([solutions[ridge][:, j] for j, ridge in enumerate(penalties)])
+        params, distinct = np.empty((moments._schema.p + 1, moments._schema.k)), set(penalties)
+        for ridge in distinct:
+            factor = factorise(moments, bool(self.fit_intercept), ridge, RANK_TOL)
+            np.copyto(params, minimum_norm(factor), where=np.equal(penalties, ridge))
         dtype = np.float32 if np.result_type(*_dtypes(X) or [float]) == np.float32 else np.float64
         params, vector = params.astype(dtype), moments._schema.vector
         self._moments = moments
-        self.fit_ = Fit(factor, Cholesky().run(factor), Cholesky()) if len(factors) == 1 else None
+        self.fit_ = Fit(factor, Cholesky().run(factor), Cholesky()) if len(distinct) == 1 else None
         self.coef_: np.ndarray = params[1:, 0] if vector else np.ascontiguousarray(params[1:].T)
         self.intercept_: Any = 0.0 if not self.fit_intercept else params[0, 0] if vector else params[0]
         self._describe(factor, dtype)
@@ -156,7 +156,10 @@ class LinearRegression(_ByMoments, linear_model.LinearRegression):
 
 
 class Ridge(_ByMoments, linear_model.Ridge):
-    """scikit-learn's Ridge, with `partial_fit`, and the full `Fit` as `fit_`. Every solver's answer is exact."""
+    """scikit-learn's Ridge, with `partial_fit`, and the full `Fit` as `fit_`.
+
+    Every solver's answer is exact.
+    """
 
     def _penalties(self, responses: int) -> list[float]:
         alphas = np.ravel(self.alpha).astype(float)

@@ -79,6 +79,29 @@ def test_eleven_digits_when_rounding_errors_repeat(condition, place):
     assert slope_digits(fit.coef, exact_fit(X, y)[0][1:], X, y) >= 11
 
 
+def test_eleven_digits_on_few_distinct_rows_near_the_limit_of_float64():
+    for seed in range(300, 400):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(8, 1)) + rng.normal(size=(8, 3)) * rng.choice([0.02, 0.05, 0.1])
+        y = X @ rng.normal(size=3) + rng.normal(size=8) * 0.02
+        fit = fastreg.fit(np.tile(X, (10_000, 1)), np.tile(y, 10_000))
+        assert slope_digits(fit.coef, exact_fit(X, y)[0][1:], X, y) >= 11
+
+
+@pytest.mark.parametrize("centre", [0.12, 0.37, 0.5])
+def test_weights_that_fade_to_nothing(centre):
+    t = np.linspace(0, 1, 1_000_000)
+    y, w = np.sin(9 * t) + np.sin(1e12 * t * t), np.exp(-0.5 * ((t - centre) / 0.01) ** 2)
+    near = w > 1e-30
+    fit, local = (fastreg.fit(t[rows], y[rows], weights=w[rows], se="HC0") for rows in (slice(None), near))
+    np.testing.assert_allclose([fit.params, fit.stderr], [local.params, local.stderr], rtol=1e-11)
+
+
+def test_a_slope_between_two_tiny_columns():
+    u = np.random.default_rng(0).uniform(1, 1.7, 1000)
+    assert fastreg.fit((1 + 1e-10 * u) * 1e-300, u * 1e-300).coef[0] == pytest.approx(1e10, rel=1e-5)
+
+
 @pytest.mark.parametrize(("condition", "precision"), [(3, "float64"), (1e3, "extended")])
 def test_precision_follows_the_conditioning_of_the_whole(condition, precision):
     rng = np.random.default_rng(0)
@@ -89,10 +112,11 @@ def test_precision_follows_the_conditioning_of_the_whole(condition, precision):
 
 @pytest.mark.parametrize("heavy", [1e8, 1e16, 1e24])
 @pytest.mark.parametrize("rows", [50, 40_000])
-def test_one_dominant_weight(heavy, rows, place):
+@pytest.mark.parametrize("count", [1, 3])
+def test_dominant_weights(heavy, rows, count, place):
     rng = np.random.default_rng(1)
     X, y, w = rng.normal(size=(rows, 3)), rng.normal(size=rows), np.ones(rows)
-    w[rows // 3] = heavy
+    X[:count], y[:count], w[:count] = X[0], y[0], heavy
     fit = fastreg.fit(place(X), place(y), weights=place(w))
     assert slope_digits(fit.coef, exact_fit(X, y, w)[0][1:], X, y) >= 11
 

@@ -153,6 +153,14 @@ def test_a_solver_that_falls_short_says_so(solver):
     assert "stopped short" in fit.summary()
 
 
+@pytest.mark.parametrize("ridge", [0, 500])
+def test_a_loose_fit_describes_its_own_parameters(ridge):
+    X, y = problem(5000, 3)
+    fit = fastreg.fit(X, y, ridge=ridge, solver=GradientDescent(alpha=0.01, tol=0.05))
+    assert_allclose(fit.predict(X), fit.intercept + X @ fit.coef, atol=1e-12)
+    assert fit.rss == pytest.approx(np.sum(fit.residuals(X, y) ** 2), rel=1e-11)
+
+
 def test_a_long_history_is_thinned():
     history = fastreg.fit(*problem(30, 2), solver=GradientDescent(1e-4, 1_000_000)).history
     assert len(history.iteration) == len(history.cost) == len(history.params) < 3000

@@ -1,4 +1,6 @@
 import datetime
+from decimal import Decimal
+from traceback import extract_tb
 
 import numpy as np
 import pandas as pd
@@ -50,7 +52,7 @@ DATA = table()
         ("poly(a,2):g", "poly(a,_2)1:gu poly(a,_2)2:gu poly(a,_2)1:gv poly(a,_2)2:gv"),
         ("I(a**2/b-1e5)+I(a>2)", "I(a^2/b_-_1e+05) I(a_>_2)TRUE"),
         ("C(f, ref='r')", 'C(f,_ref_=_"r")p C(f,_ref_=_"r")q'),
-        ("relevel(factor(n), 10)", "relevel(factor(n),_10)4 relevel(factor(n),_10)6"),
+        ("relevel(factor(n), 3)", "relevel(factor(n),_3)4 relevel(factor(n),_3)6"),
         ("y + a + offset(b)", "a"),
     ],
 )
@@ -184,6 +186,64 @@ def test_a_date_keeps_its_unit_whatever_type_it_later_has():
     days = np.datetime64("2024-01-01") + np.arange(9)
     fit = lm("y ~ day + I(day > '2024-01-04')", {"day": days, "y": np.arange(9.0) ** 2})
     assert_allclose(fit.predict(pd.DataFrame({"day": days.astype("M8[ns]")})), fit.predict({"day": days}))
+
+
+def test_times_of_different_kinds_do_not_mix_silently():
+    naive = pd.date_range("2020-01-01", periods=9)
+    data = pd.DataFrame({"y": np.arange(9.0) ** 2, "t": naive.tz_localize("Asia/Tokyo"), "day": naive.date})
+    split = lm("y ~ I(t >= '2020-01-02 00:00+09:00')", data)
+    assert split.intercept == pytest.approx(0)
+    assert np.isnan(split.predict({"t": [None]})).all()
+    for attempt in (
+        lambda: lm("y ~ I(t >= '2020-01-02')", data),
+        lambda: lm("y ~ t", data).predict({"t": naive}),
+        lambda: lm("y ~ I(t - day)", data),
+        lambda: fastreg.fit(data[["day"]], data.y),
+    ):
+        with pytest.raises(TypeError, match=r"zone|date"):
+            attempt()
+
+
+@pytest.mark.parametrize(
+    "column", [np.float32([0.7, 1, 2]), pa.array(map(Decimal, ["0.70", "1.00", "2.00"]))]
+)
+def test_a_stored_value_equals_the_typed_one(column):
+    assert_allclose(lm("y ~ I(x == 0.7)", {"y": [5, 1, 1], "x": column}).params, [1, 4])
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars", "arrow", "objects"])
+def test_long_ids_stay_distinct_beside_a_null(library):
+    ids = pd.array([None, *(2**60 + DATA.index[1:] % 7)], "Int64")
+    fit = lm("y ~ a", LIBRARIES[library](DATA.assign(id=ids)), cluster="id")
+    assert_allclose(fit.stderr, lm("y ~ a", DATA.assign(id=DATA.index % 7)[1:], cluster="id").stderr)
+
+
+@pytest.mark.parametrize("formula", ["y ~ k", "y ~ I(k == 6)", "y ~ factor(k) + flag"])
+def test_categories_of_numbers_match_plain_numbers_and_their_csv(formula, tmp_path):
+    plain = DATA.assign(k=DATA.n * 1.0, flag=DATA.a > 2)
+    categorical = plain.astype({"k": "category", "flag": "category"})
+    plain.to_csv(tmp_path / "data.csv")
+    for fit in (lm(formula, categorical), lm(formula, plain)):
+        assert_allclose(
+            [fit.predict(categorical), fit.predict(tmp_path / "data.csv")], [fit.predict(plain)] * 2
+        )
+
+
+def test_a_frames_row_predicts_and_a_shuffled_series_is_refused():
+    fit = lm("y ~ a + f", DATA)
+    assert_allclose(fit.predict(DATA.iloc[3]), fit.predict(DATA[3:4]))
+    with pytest.raises(ValueError, match="different orders"):
+        lm("y ~ a", {"y": DATA.y, "a": DATA.a.sort_values()})
+
+
+def test_moments_keep_their_formulas_intercept_and_offset():
+    fit = lm("y ~ 0 + a", DATA)
+    assert_allclose(fastreg.solve(fit.moments).params, fit.params)
+    with pytest.raises(ValueError, match="different offsets"):
+        fit.moments + lm("y ~ 0 + a + offset(b)", DATA).moments
+    for other in ("I(y + 100) ~ a", "c ~ a + offset(b)"):
+        with pytest.raises(ValueError, match="different responses"):
+            lm("y ~ a + b", DATA).anova(lm(other, DATA))
 
 
 def test_level_order():
@@ -364,7 +424,5 @@ def test_any_formula_gives_a_fit_or_a_clear_error(formula):
 
 def raised_by_fastreg(error):
     """As opposed to one that leaked from Python or NumPy."""
-    from traceback import extract_tb
-
     last = extract_tb(error.__traceback__)[-1]
     return "fastreg" in last.filename and last.line.startswith("raise")

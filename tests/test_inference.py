@@ -102,6 +102,12 @@ def test_the_second_pass_keeps_its_digits_on_timestamps():
     assert_allclose(far.predict_interval(stamps), near.predict_interval(steps), atol=1e-12)
 
 
+def test_a_quiet_groups_robust_error_keeps_its_digits():
+    noisy = np.arange(100_000) % 2
+    y = np.random.default_rng(0).normal(size=len(noisy)) * np.where(noisy, 1, 1e-8)
+    assert_allclose(fastreg.fit(noisy, y, se="HC0").stderr[0], y[::2].std() / np.sqrt(50_000), rtol=1e-6)
+
+
 def test_dropped_rows_leave_gaps_and_no_clusters():
     X, y = problem(40, 2)
     groups, w = np.array(list("abcd") * 10, object), np.ones(40)

@@ -41,6 +41,16 @@ def test_a_forked_child():
         assert pool.apply_async(fitted, (1, 4)).get(120) == expected
 
 
+def test_a_thread_that_outlives_the_main_one():
+    script = """import threading, numpy, fastreg
+x = numpy.arange(1e6)
+def late():
+    threading.main_thread().join()
+    print(fastreg.fit(x, 2 * x, threads=2).coef)
+threading.Thread(target=late).start()"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[2.]\n"
+
+
 @pytest.mark.parametrize("count", [1, 2])
 def test_ctrl_c_stops_every_thread_at_its_next_slice(count, monkeypatch):
     X, y = problem(60_000, 100)

@@ -25,6 +25,11 @@ class Schema(NamedTuple):
     design: Any = None  # the Design, if a formula made the columns
 
     @property
+    def offsets(self) -> list[str]:
+        """What has been taken from the responses."""
+        return [] if self.design is None else self.design.offsets
+
+    @property
     def predictor_names(self) -> tuple[str, ...]:
         return self.names or tuple(f"x{j + 1}" for j in range(self.p))
 

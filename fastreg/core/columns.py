@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import sys
 from collections.abc import Sequence
 from decimal import Decimal
 from numbers import Real
@@ -13,6 +14,18 @@ import numpy as np
 from fastreg.kernels.blocks import MISSING_CODE, READABLE
 
 LOGICAL_LEVELS = [False, True]
+# What a column can hold, and how messages say it.
+KINDS = {
+    "number": "numbers",
+    "logical": "booleans",
+    "date": "dates",
+    "time": "times with no zone",
+    "zoned time": "times with a zone",
+    "label": "labels",
+    "code": "categories of numbers",
+}
+FACTOR_KINDS = ("label", "code")
+TIME_KINDS = ("date", "time", "zoned time")
 
 
 class Labels(NamedTuple):
@@ -25,6 +38,10 @@ class Labels(NamedTuple):
     def lookup(self, values: Sequence[Any] | np.ndarray, missing: Any, dtype: Any) -> np.ndarray:
         """Each row's entry in `values`, which has one for each level."""
         return np.array([*values, missing, missing], dtype).take(self.codes)
+
+
+class LongIntegers(Labels):
+    """Numbers with gaps that float64 would round. As labels they stay distinct, which matters for IDs."""
 
 
 Column = np.ndarray | Labels
@@ -45,6 +62,21 @@ def logical(values: np.ndarray, missing: np.ndarray) -> Column:
     return Labels(np.where(missing, MISSING_CODE, values), LOGICAL_LEVELS) if missing.any() else values
 
 
+def zoned(times: np.ndarray) -> np.ndarray:
+    """Times in UTC, marked as having come with a time zone."""
+    return times.view(np.dtype(times.dtype.str, metadata={"zoned": True}))
+
+
+def with_gaps(filled: np.ndarray, missing: np.ndarray) -> Column:
+    """Integers, of which some may be missing."""
+    if not missing.any():
+        return filled
+    if max(int(filled.max()), -int(filled.min())) <= 2**53:
+        return np.where(missing, np.nan, filled)
+    levels, codes = np.unique(filled, return_inverse=True)
+    return LongIntegers(np.where(missing, MISSING_CODE, codes), levels.tolist())
+
+
 def is_missing(column: Column) -> np.ndarray:
     if isinstance(column, Labels):
         return column.codes < 0
@@ -53,32 +85,39 @@ def is_missing(column: Column) -> np.ndarray:
 
 
 def kind_of(column: Column) -> str | None:
-    """ "number", "logical", "date", "time" or "label". None if every value is missing."""
+    """One of KINDS, or None if every value is missing."""
     if isinstance(column, Labels):
         if not (column.codes >= 0).any():
             return None
-        return "logical" if column.levels is LOGICAL_LEVELS else "label"
+        if column.levels is LOGICAL_LEVELS or isinstance(column, LongIntegers):
+            return "logical" if column.levels is LOGICAL_LEVELS else "number"
+        return "label" if any(isinstance(level, str) for level in column.levels) else "code"
     if column.dtype.kind in "fMm" and is_missing(column[:1]).all() and is_missing(column).all():
         return None
     if column.dtype.kind == "M":
-        return "date" if np.datetime_data(column.dtype)[0] in ("Y", "M", "W", "D") else "time"
+        days = np.datetime_data(column.dtype)[0] in ("Y", "M", "W", "D")
+        return "date" if days else "zoned time" if column.dtype.metadata else "time"
     return "logical" if column.dtype.kind == "b" else "number"
 
 
-def as_numbers(column: Column, subject: str, unit: str | None = None) -> np.ndarray:
-    """An array that kernels can read. As in R, a "date" counts in days since 1970 and a "time" in seconds."""
+def as_numbers(column: Column, subject: str, fitted: str | None = None) -> np.ndarray:
+    """An array that kernels can read. As in R, dates count in days since 1970 and times in seconds.
+
+    fitted : the column's kind when the model was made, which overrules its kind now.
+    """
     if isinstance(column, Labels):
-        if kind_of(column) == "label":
+        kind = kind_of(column)
+        if kind == "label" or (kind and (fitted or kind) in FACTOR_KINDS):
             example = column.levels[column.codes.max()]
             raise TypeError(
                 f"{subject} holds labels, such as {example!r}, where numbers are needed. "
                 "Convert it to numbers, or make it a term of its own in a formula for lm."
             )
-        return np.where(column.codes < 0, np.nan, column.codes)
+        return column.lookup(column.levels, np.nan, float) if kind else np.full(len(column.codes), np.nan)
     if column.dtype in READABLE:
         return column
     if column.dtype.kind == "M":
-        step = "D" if (unit or kind_of(column)) == "date" else "s"
+        step = "D" if (fitted or kind_of(column)) == "date" else "s"
         return (column - np.datetime64(0, "D")) / np.timedelta64(1, step)  # type: ignore[call-overload]
     if column.dtype.kind == "m":
         return column / np.timedelta64(1, "s")
@@ -96,7 +135,7 @@ def rounding_of(dtype: np.dtype) -> float:
 
 def as_labels(column: Column) -> Labels:
     if isinstance(column, Labels):
-        return column
+        return Labels(*column)
     if column.dtype.kind == "b":
         return Labels(column.astype(np.int8), LOGICAL_LEVELS)
     if column.dtype.kind in "iuf" and len(column):
@@ -150,8 +189,10 @@ def decode(codes: np.ndarray, values: list[Any], subject: str) -> Column:
         return labels
     if all_are(bool, np.bool_):
         return logical(labels.lookup(present, False, bool), labels.codes < 0)
-    if all_are(int, np.integer) and (labels.codes >= 0).all() and max(map(abs, present)) < 2**63:
-        return labels.lookup(present, 0, np.int64)
+    if all_are(int, np.integer) and max(abs(int(value)) for value in present) < 2**63:
+        return with_gaps(labels.lookup(present, 0, np.int64), labels.codes < 0)
+    if any(isinstance(value, int) and abs(value) > sys.float_info.max for value in present):
+        raise ValueError(f"{subject} holds an integer too large for float64. Rescale it, or make it text.")
     if all_are(Real, Decimal):
         return labels.lookup(present, np.nan, float)
     if all_are(datetime.datetime):
@@ -159,7 +200,8 @@ def decode(codes: np.ndarray, values: list[Any], subject: str) -> Column:
             time.astimezone(datetime.timezone.utc).replace(tzinfo=None) if time.tzinfo else time
             for time in present
         ]
-        return labels.lookup(utc, "NaT", "M8[us]")
+        times = labels.lookup(utc, "NaT", "M8[us]")
+        return zoned(times) if present[0].tzinfo else times
     if all_are(datetime.date):
         return labels.lookup(present, "NaT", "M8[D]")
     if all_are(datetime.timedelta):

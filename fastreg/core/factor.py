@@ -10,7 +10,7 @@ from fastreg.kernels.cholesky import KEEP_ALL, LIFT, NORM, RESIDUAL
 from fastreg.kernels.sums import MEAN, SCALE, SPREAD
 
 RANK_TOL = 1e-9
-LEAST_EIGENVALUE = 1e-4  # with the next, keeps 11 digits in float64 (tests/test_accuracy.py)
+LEAST_EIGENVALUE = 5e-4  # with the next, keeps 11 digits in float64 even if rounding errors repeat
 _LEAST_RESIDUAL = 1e-6
 _CALL_PRODUCTS = 1 << 27  # about 0.1 s in double-double, which is how long Ctrl-C waits
 

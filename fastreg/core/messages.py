@@ -27,6 +27,8 @@ def listing(items: Iterable[object], most: int = 8) -> str:
 
 def suggestion(name: str, known: Sequence[str]) -> str:
     """A sentence that offers the nearest known name, or else lists them."""
+    if not known:
+        return "There are none at all."
     folded = {candidate.casefold(): candidate for candidate in known}
     nearest = difflib.get_close_matches(str(name).casefold()[:200], folded, n=1)
     return f"Did you mean {folded[nearest[0]]!r}?" if nearest else f"Choose from {listing(known)}."

@@ -54,11 +54,9 @@ class Moments:
 
     @property
     def cross_products(self) -> np.ndarray:
-        """(p + k, p): each predictor's, then each response's, weighted centred products with the predictors."""
+        """(p + k, p): the weighted, centred products of predictors, then responses, with the predictors."""
         p, scales = self._schema.p, self._columns[SCALE]
-        cross = self._cross[0, :, :p].copy()
-        cross[:p] += np.triu(cross[:p].T, 1)
-        return cross / scales[:-1, None] / scales[-1] / scales[:p]
+        return self._mirrored()[0, :, :p] / scales[:-1, None] / scales[-1] / scales[:p]
 
     @property
     def precision(self) -> str:
@@ -86,6 +84,17 @@ class Moments:
         """Each column's centred sum of squares, on its scale."""
         index = np.arange(self._cross.shape[1])
         return np.maximum(self._cross[0, index, np.minimum(index, self._schema.p)], 0)
+
+    @property
+    def _constant(self) -> np.ndarray:
+        """Which predictors are a column of ones, or of any other one number but zero."""
+        return ((self._squares == 0) & (self._columns[MEAN, :-1] != 0))[: self._schema.p]
+
+    def _mirrored(self) -> np.ndarray:
+        """A copy of the cross-products with both triangles of X'X."""
+        p, cross = self._schema.p, self._cross.copy()
+        cross[:, :p, :p] += np.triu(cross[:, :p, :p].swapaxes(1, 2), 1)
+        return cross
 
     def _norms(self, squares: np.ndarray) -> np.ndarray:
         """Roots of scaled sums of squares, in the data's units."""
@@ -158,9 +167,7 @@ class Moments:
         )
         if (order == np.arange(p + k)).all():
             return self
-        cross = self._cross.copy()
-        cross[:, :p, :p] += np.triu(cross[:, :p, :p].swapaxes(1, 2), 1)
-        cross = cross[:, order][:, :, [*order[:p], p]]
+        cross = self._mirrored()[:, order][:, :, [*order[:p], p]]
         cross[:, :p] = np.tril(cross[:, :p])
         return _copy(schema, cross, self._columns[:, [*order, p + k]], self._tally, self._extended)
 
@@ -197,6 +204,8 @@ def _common_schema(a: Schema, b: Schema) -> Schema:
             raise ValueError(
                 f"Cannot add moments of different columns: only one side has {odd}. Rename them alike."
             )
+    if a.offsets != b.offsets:
+        raise ValueError("Cannot add moments with different offsets. Make both from the same formula.")
     if a.design and b.design and not a.design.encodes_like(b.design):
         raise ValueError(
             "Cannot add moments whose formulas learned different levels, poly() or scale() from their data. "

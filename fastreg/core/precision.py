@@ -13,9 +13,12 @@ _SAMPLE_SHARE = 64  # rows for each sampled one, at least
 
 
 def measure(source: Source) -> Moments:
-    """Rows in memory are judged as a whole, since sorted data is ill-conditioned in parts. Streams cannot wait."""
+    """Rows in memory are judged as a whole, since sorted data is ill-conditioned in parts.
+
+    Streams cannot wait.
+    """
     if not isinstance(source, Slices):
-        return source.fold(_measure_batch, Moments._absorb)
+        return source.fold(measure_batch, Moments._absorb)
     if not _is_small(source.rows, source.schema):
         moments = source.shortcut_moments()
         if moments is None and not _is_clearly_hard(source):
@@ -29,7 +32,7 @@ def _sum_extended(batch: Batch) -> Moments:
     return sum_batch(batch, True)
 
 
-def _measure_batch(batch: Batch) -> Moments:
+def measure_batch(batch: Batch) -> Moments:
     moments = sum_batch(batch, _is_small(batch.rows, batch.schema))
     return moments if _is_enough(moments) else sum_batch(batch, True)
 

@@ -6,14 +6,16 @@ from fastreg.core.batch import Batch, Schema, dense, raise_on_bad_value
 from fastreg.core.moments import Moments
 from fastreg.core.threads import checkpoint
 from fastreg.kernels import gram
+from fastreg.kernels.policy import LANES
 from fastreg.kernels.prefetch import line_list
-from fastreg.kernels.sums import COLUMN_FACTS, COUNT, HEAVIEST, MEAN, ROUNDING, SCALE, TALLIES
+from fastreg.kernels.sums import COLUMN_FACTS, DROPPED, HEAVIEST, ROUNDING, SCALE, SPREAD, TALLIES
 from fastreg.kernels.tiles import CELL, HELD
 
-_HEIGHT = 384  # rows in a panel (bench/test_fit.py)
+# Rows in a panel (bench/test_fit.py). Accuracy needs each lane's chain of additions to stay short.
+_HEIGHT = min(384, 96 * LANES)
 _PANEL_VALUES = 1 << 19  # many responses get shorter panels, to stay in cache
 _CALL_PRODUCTS = 1 << 29  # about 0.1 s of the extended kernel, which is how long Ctrl-C waits
-_DOMINANT = 1e6
+_UNEVEN = 1e6  # a ratio of weights, or of squares before and after centring
 
 
 def sum_batch(batch: Batch, extended: bool) -> Moments:
@@ -48,11 +50,10 @@ def sum_batch(batch: Batch, extended: bool) -> Moments:
     gram.centre(cells, notes[gram.SHIFT], cross, columns)
     if batch.rounding is not None:
         np.maximum(columns[ROUNDING, :p], batch.rounding, out=columns[ROUNDING, :p])
-    if extended and batch.weights is not None and tally[COUNT] > 1:
-        heaviest = tally[HEAVIEST] * columns[SCALE, m]
-        if heaviest > _DOMINANT * (columns[MEAN, m] - heaviest):
-            return _around_heaviest(batch, tally[HEAVIEST])
-    return Moments(batch.schema, cross, columns, tally, extended)
+    moments = Moments(batch.schema, cross, columns, tally, extended)
+    if extended and batch.weights is not None and (columns[SPREAD, :m] > _UNEVEN * moments._squares).any():
+        return _heavy_and_light(batch, tally[HEAVIEST] / _UNEVEN) or moments
+    return moments
 
 
 def _cells(p: int, k: int) -> np.ndarray:
@@ -67,7 +68,7 @@ def from_sums(
     rounding: np.ndarray,
     tally: np.ndarray,
 ) -> Moments:
-    """Moments from float64 sums of Z = [1, X - shift, Y - shift]: its products with [1, X], and its squares."""
+    """Moments from the float64 squares of Z = [1, X - shift, Y - shift], and its products with [1, X]."""
     p, m = schema.p, schema.p + schema.k
     cells, own = _cells(p, schema.k), np.arange(m + 1)
     for lane in range(min(HELD, p + 1)):
@@ -79,11 +80,18 @@ def from_sums(
     return Moments(schema, cross, columns, tally, False)
 
 
-def _around_heaviest(batch: Batch, weight: float) -> Moments:
-    """Sum a dominant row alone. With the others, centring would cancel their digits; merging does not."""
+def _heavy_and_light(batch: Batch, border: float) -> Moments | None:
+    """Sum far heavier rows apart.
+
+    Centring them with the others cancels those rows' digits; merging does not.
+    """
     assert batch.weights is not None
-    row = int(np.argmax(dense((batch.weights,)) == weight))
-    before, own, after = (
-        sum_batch(batch.part(*span), True) for span in ((0, row), (row, row + 1), (row + 1, batch.rows))
-    )
-    return before._absorb(after)._absorb(own)
+    weights, parts = dense((batch.weights,))[:, 0], []
+    if not ((weights > 0) & (weights <= border)).any():
+        return None
+    for left_out in (weights <= border, weights > border):
+        part = batch.part(0, batch.rows)
+        part.weights = np.where(left_out, 0.0, weights)
+        parts.append(sum_batch(part, True))
+    parts[1]._tally[DROPPED] = 0  # counted already
+    return parts[0]._absorb(parts[1])

@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import suppress
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -130,7 +131,9 @@ def fold(
     job = _Fold(items, fn, merge, 2 * threads)
     helpers = []
     try:
-        helpers += [_pool().submit(job.work) for _ in range(min(threads, _MOST_THREADS) - 1)]
+        with suppress(RuntimeError):  # no thread can start, as after the main one has ended
+            for _ in range(min(threads, _MOST_THREADS) - 1):
+                helpers.append(_pool().submit(job.work))
         job.work()
         for helper in helpers:
             if not helper.cancel():

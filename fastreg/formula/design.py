@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg.core.batch import Batch, Schema, dense
-from fastreg.core.columns import Column, as_labels, as_numbers, is_missing, kind_of, rounding_of
+from fastreg.core.columns import KINDS, Column, as_labels, as_numbers, is_missing, kind_of, rounding_of
 from fastreg.core.messages import listing
 from fastreg.formula.evaluate import Scope, bind, degree_of
 from fastreg.formula.syntax import Call, Name, deparse, names_in, value_text, walk
@@ -20,14 +20,8 @@ from fastreg.formula.terms import MAX_DESIGN_COLUMNS, Terms
 from fastreg.kernels.blocks import MISSING_CODE, indicators
 
 _UNSEEN = -3
-_KIND_WORDS = {
-    "number": "numbers",
-    "logical": "booleans",
-    "date": "dates",
-    "time": "times",
-    "label": "labels",
-}
-_MAY_STAND_FOR = {("date", "time"), ("time", "date"), ("logical", "number"), ("number", "label")}
+# Kinds that can be read as each other. A new column of numbers may also name levels that were text.
+_ALIKE = [{"date", "time"}, {"number", "logical", "code"}, {"label", "code"}]
 
 
 class Chunk(NamedTuple):
@@ -59,6 +53,10 @@ class Design:
     def terms(self) -> Terms:
         return Terms(self.formula, self.dot)
 
+    @property
+    def offsets(self) -> list[str]:
+        return sorted(map(deparse, self.terms.offsets))
+
     def columns(self, observed: bool) -> list[str]:
         """The columns that predictions read or, if `observed`, that fitting reads."""
         names = names_in(
@@ -76,7 +74,7 @@ class Design:
             self.weights or "",
             self.cluster or "",
         ]
-        sound = all(type(text) is str for text in texts) and set(self.kinds.values()) <= set(_KIND_WORDS)
+        sound = all(type(text) is str for text in texts) and set(self.kinds.values()) <= set(KINDS)
         sound &= all(type(levels) is list and len(levels) > 1 for levels in self.levels.values())
         for text, call in learning_calls(self.terms).items():
             constants = self.learned[text]
@@ -87,7 +85,7 @@ class Design:
 
     def encodes_like(self, other: Design) -> bool:
         shared = self.kinds.keys() & other.kinds.keys()
-        same_units = all(self.kinds[name] == other.kinds[name] for name in shared)
+        same_units = all((self.kinds[name] == "date") == (other.kinds[name] == "date") for name in shared)
         return same_units and (self.learned, self.levels) == (other.learned, other.levels)
 
     @cached_property
@@ -134,10 +132,15 @@ class Design:
     def scope(self, chunk: Chunk) -> Scope:
         for name, column in chunk.columns.items():
             fitted, found = self.kinds.get(name), kind_of(column)
-            if fitted and found and found != fitted and (found, fitted) not in _MAY_STAND_FOR:
+            if not fitted or not found or found == fitted or (found, fitted) == ("number", "label"):
+                continue
+            if not any({found, fitted} <= kinds for kinds in _ALIKE) or (found, fitted) == (
+                "number",
+                "logical",
+            ):
                 raise TypeError(
-                    f"Column {name!r} holds {_KIND_WORDS[found]} from {chunk.locate(chunk.start)} on, "
-                    f"but the model was made with {_KIND_WORDS[fitted]} there. Convert it to match."
+                    f"Column {name!r} holds {KINDS[found]} from {chunk.locate(chunk.start)} on, "
+                    f"but the model was made with {KINDS[fitted]} there. Convert it to match."
                 )
         return Scope(chunk.columns, chunk.rows, self.kinds, self.learned)
 
@@ -158,7 +161,7 @@ class Design:
             if name in self.levels:
                 coded.append(self._codes(name, value, [*values, *Y, *offsets, weights, cluster], chunk))
             else:
-                coded.append(as_numbers(value, name))
+                coded.append(as_numbers(value, name, "number"))
         X = tuple(self._block(term, full, coded) for term, full in zip(terms.terms, self._full, strict=True))
         batch = Batch(self.schema, chunk.rows, X, Y, weights, drop, chunk.start)
         batch.locate, batch.table = chunk.locate, chunk.columns
@@ -238,6 +241,7 @@ def complete_rows(columns: list[Column | None], rows: int) -> np.ndarray:
 
 def too_wide(term: str) -> ValueError:
     return ValueError(
-        f"{term!r} takes the model past the limit of {MAX_DESIGN_COLUMNS:,} columns. If it is an ID, leave it out "
+        f"{term!r} takes the model past the limit of {MAX_DESIGN_COLUMNS:,} columns. "
+        "If it is an ID, leave it out "
         "or pass it as cluster=. If it holds numbers as text, convert it."
     )

@@ -4,21 +4,41 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 import numpy as np
 
-from fastreg.core.columns import Column, Labels, as_labels, as_numbers, is_missing, kind_of, logical
+from fastreg.core.columns import (
+    FACTOR_KINDS,
+    TIME_KINDS,
+    Column,
+    Labels,
+    as_labels,
+    as_numbers,
+    decode,
+    is_missing,
+    kind_of,
+    logical,
+)
 from fastreg.core.messages import suggestion, warn
 from fastreg.formula.syntax import Call, Chain, Literal, Name, Node, deparse, value_text
 
 MAX_DEGREE = 25
+
+
+def _power(x: np.ndarray, exponent: np.ndarray) -> np.ndarray:
+    return x ** (exponent if exponent.ndim else float(exponent))  # NumPy has fast paths for a plain number
+
+
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
-    "+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "%%": np.mod, "%/%": np.floor_divide,
-    "^": lambda x, power: np.where(np.isnan(x + 0 * power), np.nan, x**power) if np.ndim(power) or not power else x**power,
+    "+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^": _power,
+    "%%": np.mod, "%/%": np.floor_divide,
 }  # fmt: skip
 _COMPARISONS = {
-    "==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge,
+    "==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le,
+    ">": operator.gt, ">=": operator.ge,
 }  # fmt: skip
 _MATH: dict[str, Callable[..., Any]] = {
     "-": np.negative, "+": np.positive, "as.numeric": np.positive, "offset": np.positive, "abs": np.abs,
@@ -102,13 +122,13 @@ class Scope:
         """Labels or booleans for a factor, and otherwise numbers, in two dimensions for poly()."""
         if isinstance(node, Name):
             value = self.columns[node.name]
-            if self.kinds.get(node.name) == "label":
+            if self.kinds.get(node.name) in FACTOR_KINDS:
                 return as_labels(value)
         elif isinstance(node, Call) and node.function == "poly":
             return self._poly(node)
         else:
             value = self._value(node)
-        if isinstance(value, Labels) or (
+        if type(value) is Labels or (
             isinstance(value, np.ndarray) and value.ndim and value.dtype.kind == "b"
         ):
             return value
@@ -145,6 +165,13 @@ class Scope:
 
     def _chain(self, chain: Chain) -> Any:
         source, value = chain.first, self._value(chain.first)
+        if chain.rest[0][0] in ("+", "-"):
+            operands = (chain.first, *(operand for _, operand in chain.rest))
+            kinds = {self._kind(node.name) for node in operands if isinstance(node, Name)}
+            if len(kinds & set(TIME_KINDS)) > 1:
+                raise TypeError(
+                    f"formula has {deparse(chain)}, which mixes kinds of date and time. Convert one."
+                )
         for sign, operand in chain.rest:
             if sign in _ARITHMETIC:
                 value = _ARITHMETIC[sign](self._floats(source, value), self._floats(operand))
@@ -165,18 +192,28 @@ class Scope:
             source = Literal(0.0)
         return value
 
+    def _kind(self, name: str) -> str | None:
+        return self.kinds.get(name) or kind_of(self.columns[name])
+
     def _labels(self, node: Node, value: Any) -> Labels:
         return as_labels(value if isinstance(value, Labels) or np.ndim(value) else self.numbers(node, value))
 
     def _compare(self, sign: str, *sides: tuple[Node, Any]) -> Column:
-        def is_text(value: Any) -> bool:
-            return isinstance(value, str) or (isinstance(value, Labels) and kind_of(value) != "logical")
+        def is_text(node: Node, value: Any) -> bool:
+            if isinstance(value, Labels):
+                return (self._kind(node.name) if isinstance(node, Name) else kind_of(value)) in FACTOR_KINDS
+            return isinstance(value, str)
 
         compare, values = _COMPARISONS[sign], [value for _, value in sides]
-        if any(isinstance(value, np.ndarray) and value.dtype.kind == "M" for value in values):
-            a, b = (self._times(*side) for side in sides)
-        elif not any(map(is_text, values)):
+        dtypes = [value.dtype for value in values if isinstance(value, np.ndarray)]
+        if any(isinstance(value, Labels) and not kind_of(value) for value in values):
+            a = b = np.full(self.rows, np.nan)
+        elif any(dtype.kind == "M" for dtype in dtypes):
+            a, b = _instants(sides, self.rows)
+        elif not any(is_text(*side) for side in sides):
             a, b = (self.numbers(*side) for side in sides)
+            if dtypes == [np.float32]:  # so that a stored 0.1 equals a typed one
+                a, b = a.astype(np.float32), b.astype(np.float32)
         elif sign in ("==", "!="):
             numbering: dict[str, int] = {}
 
@@ -191,16 +228,6 @@ class Scope:
         else:
             raise TypeError(f"formula compares text with {sign}. Use ==, != or %in% on labels.")
         return logical(compare(a, b), is_missing(a) | is_missing(b))
-
-    def _times(self, node: Node, value: Any) -> np.ndarray:
-        if isinstance(value, np.ndarray) and value.dtype.kind == "M":
-            return value
-        try:
-            return np.broadcast_to(np.datetime64(value if isinstance(value, str) else "?"), self.rows)
-        except ValueError:
-            raise TypeError(
-                f'formula compares a date with {deparse(node)}. Write dates as "2024-01-31".'
-            ) from None
 
     def _call(self, call: Call) -> Any:
         function, arguments = call.function, bind(call)
@@ -258,3 +285,21 @@ class Scope:
                 basis[j] = ((z - steps[2 * j]) * current - length * earlier) / steps[2 * j + 1]
                 earlier, current, length = current, basis[j], steps[2 * j + 1]
         return basis.T
+
+
+def _instants(sides: tuple[tuple[Node, Any], ...], rows: int) -> list[np.ndarray]:
+    """The two sides of a comparison of dates or times. Either may be quoted text."""
+    times = []
+    for node, value in sides:
+        if isinstance(value, str):
+            with suppress(ValueError):
+                value = decode(np.zeros(rows, np.int8), [datetime.fromisoformat(value)], "")
+        if not isinstance(value, np.ndarray) or value.dtype.kind != "M":
+            raise TypeError(f'formula compares a date with {deparse(node)}. Write dates as "2024-01-31".')
+        times.append(value)
+    if bool(times[0].dtype.metadata) != bool(times[1].dtype.metadata):
+        raise TypeError(
+            "formula compares a time that has a zone with one that has none. "
+            'Give both one, as in "2024-01-31 00:00+09:00", or neither.'
+        )
+    return times

@@ -1,4 +1,4 @@
-"""What a Design learns from the data before fitting: kinds, levels, and the constants of poly() and scale()."""
+"""What a Design learns from the data: kinds, levels, and the constants of poly() and scale()."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from fastreg.core.batch import Batch, Schema
-from fastreg.core.columns import LOGICAL_LEVELS, Labels, as_labels, kind_of
+from fastreg.core.columns import FACTOR_KINDS, LOGICAL_LEVELS, Labels, as_labels, kind_of
 from fastreg.core.factor import RANK_TOL, Factor, eliminate
 from fastreg.core.messages import listing
 from fastreg.core.moments import Moments, absorb_each
@@ -147,7 +147,7 @@ def _survey(design: Design, chunk: Chunk) -> _Survey:
     factors = {
         name: as_labels(value)
         for name, value in zip(terms.variable_names, values, strict=True)
-        if kind_of(value) in ("label", "logical")
+        if kind_of(value) in (*FACTOR_KINDS, "logical")
     }
     if not factors:
         return kinds, {}
@@ -198,10 +198,13 @@ def _ordered(name: str, node: Node, seen: _Seen) -> list[str]:
 def _reference(call: Call, levels: list[str]) -> int:
     arguments = bind(call)
     reference, base = arguments.get("ref"), arguments.get("base")
+    if call.function == "relevel" and isinstance(reference, float):
+        reference, base = None, reference  # R takes a number there as a position
     if base is not None and base in range(1, len(levels) + 1):
         return int(base) - 1
     if base is None and (reference is None or value_text(reference) in levels):
         return 0 if reference is None else levels.index(value_text(reference))
     raise TooFewValuesError(
-        f"{deparse(call)} names a reference level that is not in the data. Choose from {listing(levels)}."
+        f"{deparse(call)} names a reference level that is not in the data. "
+        f"Choose from {listing(levels)}, in quotes."
     )

@@ -90,7 +90,8 @@ class Terms:
         if isinstance(node, Literal):
             if isinstance(node.value, str) or node.value not in (0, 1):
                 raise ValueError(
-                    f"formula has {deparse(node)} as a term. Put arithmetic inside I(), and a name in backquotes."
+                    f"formula has {deparse(node)} as a term. "
+                    "Put arithmetic inside I(), and a name in backquotes."
                 )
             self.intercept = bool(node.value) == adding
             return {}

@@ -86,7 +86,8 @@ def _solve(
             level = dd_subtract(level, dd_multiply(slope, (columns[MEAN, j], columns[MEAN + 1, j])))
             rss = dd_subtract(rss, dd_multiply(slope, dd_multiply(slope, (facts[_PENALTY, j], 0.0))))
             size += abs(slope[0]) * math.sqrt(facts[NORM, j])
-            params[j + 1, y - p] = slope[0] * columns[SCALE, j] / columns[SCALE, y]
+            steps = math.frexp(columns[SCALE, j])[1] - math.frexp(columns[SCALE, y])[1]
+            params[j + 1, y - p] = math.ldexp(slope[0], steps)
         if intercept:
             params[0, y - p] = level[0] / columns[SCALE, y]
         else:
@@ -139,14 +140,16 @@ def factorise(
     plane, pitch = A.shape[1] * A.shape[2], A.shape[2]
     if first == 0:
         _load(cross, columns, intercept, ridge, extended, A, facts)
-    kept, top = 0, m + 1
+    kept, top, reach = 0, m + 1, first  # columns from `reach` on are zeros so far
+    while reach and not facts[RESIDUAL, reach - 1]:
+        reach -= 1
     for j in range(first, last):
         if j % BLOCK == 0 and j > 0 and not extended:
             _update_block(A, j, top, p, scratch)
         for i in range(j, top + j):
             if extended:
                 skip = max(0, i - top)
-                share = dd_dot(A, plane, i * pitch + skip, j * pitch + skip, j - skip)
+                share = dd_dot(A, plane, i * pitch + skip, j * pitch + skip, max(0, reach - skip))
                 A[0, i, j], A[1, i, j] = dd_subtract((A[0, i, j], A[1, i, j]), share)
             else:
                 value = A[0, i, j]
@@ -161,7 +164,7 @@ def factorise(
         if kept < most and square > least:
             inverse = dd_divide((1.0, 0.0), dd_sqrt((square, A[1, j, j])))
             facts[RESIDUAL, j] = square
-            kept += 1
+            kept, reach = kept + 1, j + 1
         for i in range(j, top + j + 1):
             if extended:
                 A[0, i, j], A[1, i, j] = dd_multiply((A[0, i, j], A[1, i, j]), inverse)

@@ -82,7 +82,10 @@ def _load(row: Pointer, plane: Value, lanes: int) -> Pair:
 
 @emitted(PAIR)
 def dd_dot(code: Code, A: Pointer, plane: Value, first: Value, second: Value, length: Value) -> Pair:
-    """The dot product of the runs of A at flat positions `first` and `second`. Low parts lie `plane` further."""
+    """The dot product of the runs of A at flat positions `first` and `second`.
+
+    Low parts lie `plane` further.
+    """
 
     def run(start: Value | int, stop: Value, lanes: int, initial: Pair) -> Pair:
         high, low = map(Variable, initial)

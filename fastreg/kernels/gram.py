@@ -217,7 +217,7 @@ def accumulate(
                     logarithm += math.log(panel[weights + r]) if panel[weights + r] > 0 else 0.0
             tally[COUNT] += count
             tally[LOG_WEIGHTS] += logarithm
-            tally[HEAVIEST] = max(notes[MOST, m], TINY if dropped < rows else tally[HEAVIEST])
+            tally[HEAVIEST] = max(notes[MOST, m], 5e-324 if dropped < rows else tally[HEAVIEST])
         else:
             tally[COUNT] += rows - dropped
         if extended:

@@ -1,4 +1,7 @@
-"""Row-pass loops that read a wide, row-major float block where it lies. Packing it would cost more than they do."""
+"""Row-pass loops that read a wide, row-major float block where it lies.
+
+Packing it would cost more than they do.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -58,7 +61,7 @@ def _load(at: Pointer, lanes: int, element: Any) -> Value:
 def dot_rows(
     code: Code, block: Any, span: Any, shift: Pointer, M: Pointer, at: Value, out: Pointer, to: Value
 ) -> None:
-    """out[to + r] = M[at] + (row top + r - shift) . M[at + 1:], for span = (top, count) rounded up to four."""
+    """out[to + r] = M[at] + (row top + r - shift) M[at + 1:], for span = (top, count), in whole fours."""
     down, columns = block[1], block[3]
     whole = columns & -LANES
     ahead = (code.integer(_AHEAD_BYTES) / (columns * block[5]) + 1) * down

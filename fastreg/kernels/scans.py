@@ -45,7 +45,10 @@ def extent(code: Code, panel: Pointer, column: Value, weights: Value, length: Va
 
 @emitted(types.boolean)
 def mark_nonfinite(code: Code, panel: Pointer, pitch: Value, columns: Value, length: Value) -> Value:
-    """Set column 0 to 1 in rows whose next `columns` values are finite, else to NaN. True if there is a NaN."""
+    """Set column 0 to 1 in rows whose next `columns` values are finite, else to NaN.
+
+    True if there is a NaN.
+    """
     seen = Variable(code.floats(0, LANES))
     with code.loop(0, length, LANES) as r:
         marks = Variable(code.floats(0, LANES))

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 
 from fastreg.core.batch import Batch, column_of, dense
-from fastreg.core.columns import Labels, as_numbers
+from fastreg.core.columns import TIME_KINDS, Labels, as_numbers, zoned
 from fastreg.formula.design import Chunk, Design, complete_rows
 from fastreg.formula.syntax import names_in
 from fastreg.plot._drawing import FITTED, LINE, chosen_response, cloud, complete, label, panels, position
@@ -58,7 +58,7 @@ def line(
 
     ax = panels(ax, 1, 1)[0, 0]
     if design is not None and design.kinds[names[index]] != "number":
-        day = 86400 if design.kinds[names[index]] == "time" else 1
+        day = 1 if design.kinds[names[index]] == "date" else 86400
         across, grid = (values / day + date2num(np.datetime64(0, "D")) for values in (across, grid))
         ax.xaxis.set_major_locator(locator := AutoDateLocator())
         ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
@@ -86,7 +86,7 @@ def _candidates(fit: Fit) -> tuple[str, ...]:
         for node, name in zip(design.terms.variables, design.terms.variable_names, strict=True)
         if name not in design.levels
     ]
-    return tuple(name for name in names_in(*numeric) if design.kinds[name] in ("number", "date", "time"))
+    return tuple(name for name in names_in(*numeric) if design.kinds[name] in ("number", *TIME_KINDS))
 
 
 def _points(predictor: int | str, response: int, batch: Batch) -> np.ndarray:
@@ -109,10 +109,9 @@ def _vary(design: Design, sample: Chunk, name: str, grid: np.ndarray, rows: np.n
         for key, column in sample.columns.items()
     }
     for row, value in zip(rows, grid, strict=True):
-        stored = (
-            value
-            if kind == "number"
-            else np.datetime64(round(value * (86400e6 if kind == "date" else 1e6)), "us")
-        )
-        chunk = sample._replace(columns=columns | {name: np.full(len(picked), stored)}, rows=len(picked))
+        values = np.full(len(picked), value)
+        if kind in TIME_KINDS:
+            values = (values * (86400e6 if kind == "date" else 1e6)).astype(np.int64).view("M8[us]")
+        columns[name] = zoned(values) if kind == "zoned time" else values
+        chunk = sample._replace(columns=columns, rows=len(picked))
         row[affected] = np.nanmean(dense(design.encode(chunk, False, True).X), axis=0)[affected]

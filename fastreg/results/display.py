@@ -68,7 +68,8 @@ def as_html(sections: Sequence[Section]) -> str:
         return f'<{tag} style="text-align:{side}">{html.escape(printable(text))}</{tag}>'
 
     def row(cells: list[str], tag: str) -> str:
-        return f"<tr>{cell('th', cells[0], 'left')}{''.join(cell(tag, text, 'right') for text in cells[1:])}</tr>"
+        values = "".join(cell(tag, text, "right") for text in cells[1:])
+        return f"<tr>{cell('th', cells[0], 'left')}{values}</tr>"
 
     def block(section: Section) -> str:
         if isinstance(section, str):

@@ -81,6 +81,8 @@ class Fit(Statistics):
         schema, quantile = self.moments._schema, t_quantile(level, self._df_tests)
         task = partial(rowwise.fitted_and_errors, self._model, self._robust and self._robust.roots, schema.k)
         fitted, margin = np.split(collect(open_new(schema, new), task, 2 * schema.k), 2)
+        if isinstance(weights, str):
+            raise TypeError("weights is a name. Pass the new rows' weights themselves, such as new[name].")
         if kind == "prediction":
             precision = dense(
                 blocks_of(as_matrix([weights] if np.isscalar(weights) else weights, "weights"), slice(None))
@@ -99,7 +101,10 @@ class Fit(Statistics):
         )
 
     def influence(self, *data: Any, weights: Any = None) -> Influence:
-        """Leverage, standardised residuals and Cook's distance of the fitted rows. Pass `fit`'s weights again."""
+        """Leverage, standardised residuals and Cook's distance of the fitted rows.
+
+        Pass `fit`'s weights again.
+        """
         schema = self.moments._schema
         task = partial(rowwise.influence, self._model, self._error_scale, self.rank)
         values = collect(rowwise.open_weighted(self.moments, data, weights), task, 1 + 2 * schema.k)

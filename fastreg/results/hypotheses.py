@@ -10,6 +10,7 @@ import numpy as np
 
 from fastreg.core.linear import norm
 from fastreg.core.messages import suggestion
+from fastreg.core.moments import Moments
 from fastreg.results.display import Table
 from fastreg.results.statistics import Statistics, f_tail, t_quantile, t_tail
 
@@ -42,7 +43,8 @@ def contrast(fit: Statistics, weights: Mapping[str, float], level: float) -> Con
     for name, weight in weights.items():
         if name not in names:
             raise ValueError(
-                f"There is no parameter {name!r}. {suggestion(name, names)} A factor's reference level has none: "
+                f"There is no parameter {name!r}. "
+                f"{suggestion(name, names)} A factor's reference level has none: "
                 "its effect is 0, so leave it out."
             )
         if not isinstance(weight, Real) or not np.isfinite(float(weight)):
@@ -113,9 +115,10 @@ def nested(fit: Statistics, smaller: Statistics) -> Table:
     _require_least_squares(smaller)
     if fit.nobs != smaller.nobs:
         raise ValueError(
-            f"The fits use {fit.nobs} and {smaller.nobs} rows. Remove incomplete rows first, then fit both again."
+            f"The fits use {fit.nobs} and {smaller.nobs} rows. "
+            "Remove incomplete rows first, then fit both again."
         )
-    if not _same_responses(fit, smaller):
+    if not _same_responses(fit.moments, smaller.moments):
         raise ValueError("The fits have different responses, weights or rows. Fit both to the same ones.")
     ours, theirs = fit._factor.residual_norm, smaller._factor.residual_norm
     if smaller.rank >= fit.rank or (theirs < ours * (1 - 1e-9)).any():
@@ -135,15 +138,12 @@ def nested(fit: Statistics, smaller: Statistics) -> Table:
     )
 
 
-def _same_responses(*fits: Statistics) -> bool:
-    def fingerprint(fit: Statistics) -> np.ndarray:
-        moments, p = fit.moments, fit._factor.p
-        design = moments._schema.design
-        offset = any(
-            each.moments._schema.design and each.moments._schema.design.terms.offsets for each in fits
-        )
-        spread = moments._norms(moments._squares)[p:]
-        return np.append(moments.weight, [] if offset and design else spread)  # offsets change the sums of y
-
-    a, b = map(fingerprint, fits)
-    return a.shape == b.shape and np.allclose(a, b, rtol=1e-8, atol=0)
+def _same_responses(a: Moments, b: Moments) -> bool:
+    if a._schema.k != b._schema.k or not np.isclose(a.weight, b.weight, rtol=1e-9, atol=0):
+        return False
+    if a._schema.offsets != b._schema.offsets:  # then the sums differ, and only the names can be compared
+        return a._schema.responses == b._schema.responses
+    ours, theirs = (
+        np.stack([m.means, m._norms(m._squares) / m._root_weight])[:, m._schema.p :] for m in (a, b)
+    )
+    return np.allclose(ours, theirs, rtol=1e-14, atol=1e-9 * ours[1])

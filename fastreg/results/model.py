@@ -1,4 +1,4 @@
-"""A fit as a linear map on rows: fitted values, residuals and whitened coordinates, all from centred values."""
+"""A fit as a linear map on rows: fitted values, residuals and whitened coordinates, from centred values."""
 
 from __future__ import annotations
 
@@ -58,7 +58,10 @@ class Model:
         return M
 
     def whiten(self, batch: Batch) -> np.ndarray:
-        """(1 + p, rows): coordinates in which the fitted rows are orthonormal. The first is the intercept's."""
+        """(1 + p, rows): coordinates in which the fitted rows are orthonormal.
+
+        The first is the intercept's.
+        """
         return transform(batch, self.shift, self._whitening, triangular=True)
 
 
@@ -74,5 +77,5 @@ def constant_column(factor: Factor) -> int | None:
     """A column of ones added by hand, or any other constant one, that serves as the intercept."""
     if factor.intercept:
         return None
-    found = np.flatnonzero((factor.moments._squares[: factor.p] == 0) & ~factor.aliased)
+    found = np.flatnonzero(factor.moments._constant & ~factor.aliased)
     return int(found[0]) if len(found) else None

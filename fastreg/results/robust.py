@@ -12,10 +12,12 @@ import numpy as np
 
 from fastreg.core.batch import Batch, Schema
 from fastreg.core.columns import Numbering, as_labels
+from fastreg.core.factor import factorise
 from fastreg.core.moments import Moments, absorb_each
+from fastreg.core.precision import measure, measure_batch
 from fastreg.core.source import Source
-from fastreg.core.summing import sum_batch
 from fastreg.results.model import Model, squares, weights_of
+from fastreg.sources.arrays import Arrays
 
 KINDS = ("HC0", "HC1", "HC2", "HC3")
 FULL_LEVERAGE = 1 - 1e-10  # such a row is fitted exactly, so its residual is only rounding
@@ -43,25 +45,25 @@ def estimate(
     unit = np.where(sigma > 0, sigma, 1.0)  # dividing by it keeps the squares in range
     if not clustered:
         parts = source.fold(partial(_meat, model, unit, kind), absorb_each)
-        meat = np.array([_uncentred(moments) for moments in parts]) * (n / df if kind == "HC1" else 1)
-        return Robust(kind, _roots(meat), None)
+        return Robust(kind, _roots(parts, n / df if kind == "HC1" else 1), None)
     scores = source.fold(partial(_ClusterScores, model, unit), _ClusterScores.absorb)
     count = len(scores.slots)
     if count < 2:
         raise ValueError("cluster has only one value among the rows used, and needs at least two.")
-    totals = scores.totals[:count].transpose(1, 0, 2)
-    scale = count / (count - 1) * ((n - 1) / df if kind == "HC1" else 1)
-    return Robust(kind, _roots(np.einsum("kgi,kgj->kij", totals, totals, optimize=True) * scale), count)
+    parts = [measure(Arrays(totals)) for totals in scores.totals[:count].swapaxes(0, 1)]
+    return Robust(kind, _roots(parts, count / (count - 1) * ((n - 1) / df if kind == "HC1" else 1)), count)
 
 
 def _scores(model: Model, unit: np.ndarray, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
     """Whitened rows, and weighted residuals that are NaN in rows which the fit left out."""
     residuals = model.residuals(batch)
     residuals /= unit[:, None]
+    q = model.whiten(batch)
     if batch.weights is not None:
         weights = weights_of(batch)
         residuals *= np.where(weights > 0, weights, np.nan)
-    return model.whiten(batch), residuals
+        q[:, weights == 0] = 0  # such a row may hold a placeholder large enough to overflow
+    return q, residuals
 
 
 def _meat(model: Model, unit: np.ndarray, kind: str, batch: Batch) -> list[Moments]:
@@ -72,17 +74,12 @@ def _meat(model: Model, unit: np.ndarray, kind: str, batch: Batch) -> list[Momen
         room = np.where(leverage < FULL_LEVERAGE, 1 - leverage, np.inf)
         weights /= room if kind == "HC2" else room * room
     schema = Schema(len(q), 0)
-    return [sum_batch(Batch(schema, batch.rows, (q.T,), (), w, drop=True), False) for w in weights]
+    return [measure_batch(Batch(schema, batch.rows, (q.T,), (), w, drop=True)) for w in weights]
 
 
-def _uncentred(moments: Moments) -> np.ndarray:
-    means = moments.means * moments._root_weight
-    return moments.cross_products + np.outer(means, means)
-
-
-def _roots(meat: np.ndarray) -> np.ndarray:
-    values, vectors = np.linalg.eigh(meat)
-    return vectors * np.sqrt(np.maximum(values, 0))[:, None, :]
+def _roots(scores: list[Moments], scale: float) -> np.ndarray:
+    """For each response, a square root of the scores' uncentred products, times `scale`."""
+    return np.array([factorise(moments, False, 0.0, 0.0).R.T for moments in scores]) * np.sqrt(scale)
 
 
 class _ClusterScores:

@@ -10,12 +10,15 @@ import numpy as np
 
 from fastreg.core.batch import Batch, Schema, raise_on_bad_value
 from fastreg.core.moments import Moments
+from fastreg.core.optional import is_instance
 from fastreg.core.source import Slices, Source
 from fastreg.results.model import Model, squares, weights_of
 from fastreg.results.robust import FULL_LEVERAGE
 from fastreg.sources.dispatch import open_arrays
-from fastreg.sources.frames import is_frame
+from fastreg.sources.frames import check_columns, is_frame
+from fastreg.sources.matrices import as_matrix
 from fastreg.sources.modelled import modelled, reopen_table
+from fastreg.sources.tensors import as_tensor
 
 
 class Interval(NamedTuple):
@@ -32,16 +35,17 @@ class Influence(NamedTuple):
 
 def open_new(schema: Schema, new: Any) -> Source:
     """Predictors, matched by name where both sides have names."""
+    if is_instance(new, "pandas", "Series"):
+        wanted = schema.design.columns(False) if schema.design else schema.names
+        if wanted and set(wanted) <= set(map(str, new.index)) and (len(wanted) > 1 or schema.design):
+            new = new.to_dict()  # one row of a frame
     if schema.design is not None:
         return modelled(reopen_table(new, schema.design, False), schema.design, False)
     if np.isscalar(new) or getattr(new, "ndim", 1) == 0:
         new = np.reshape(new, 1)
     source = open_arrays(new, columns=schema.names if is_frame(new) else None)
     if source.schema.p == 1 < schema.p == source.rows and np.ndim(new) == 1:  # one row, given flat
-        by_label = schema.names and hasattr(new, "to_dict") and not isinstance(new.index[0], int | np.integer)
-        return open_new(
-            schema, new.to_dict() if by_label else new[None] if hasattr(new, "device") else np.array([new])
-        )
+        return open_arrays(new[None] if as_tensor(new) is not None else np.array([new]))
     return _checked(source, schema)
 
 
@@ -55,7 +59,7 @@ def open_observed(schema: Schema, data: tuple[Any, ...], weights: Any = None) ->
         raise TypeError("A Fit keeps no rows, so pass the data again: X, y.")
     X, y = data
     if schema.responses and schema.k > 1 and is_frame(y):
-        y = {name: y[name] for name in schema.responses}
+        y = as_matrix(y, "y", schema.responses)
     source = open_arrays(X, y, weights, drop=True, columns=schema.names if is_frame(X) else None)
     if source.schema.k != schema.k:
         raise ValueError(
@@ -72,6 +76,8 @@ def open_weighted(moments: Moments, data: tuple[Any, ...], weights: Any) -> Sour
 
 
 def _checked(source: Source, schema: Schema) -> Source:
+    if schema.names and source.schema.names and schema.p == source.schema.p:
+        check_columns(schema.names, source.schema.names, "X")
     if source.schema.p != schema.p:
         hint = " Leave out the column of ones: the intercept is added for you." * (
             source.schema.p == schema.p + 1

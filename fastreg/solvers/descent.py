@@ -72,7 +72,8 @@ class GradientDescent(Solver):
         converged = bool(problem.is_right(last, self.tol))
         if not (converged or counted):
             warn(
-                f"Gradient descent did not reach tol={self.tol:g} in {iterations:,} iterations. Use Cholesky()."
+                f"Gradient descent did not reach tol={self.tol:g} in {iterations:,} iterations. "
+                "Use Cholesky()."
             )
         return problem.solution(last, converged, iterations, (np.concatenate(marks), np.concatenate(paths)))
 
@@ -87,7 +88,8 @@ class GradientDescent(Solver):
         stable = 2 / largest / largest
         if self.alpha >= stable:
             raise ValueError(
-                f"alpha={self.alpha:g} diverges on this data: the largest stable alpha is {stable * (1 - 6e-4):.4g}. "
+                f"alpha={self.alpha:g} diverges on this data: the largest stable alpha is "
+                f"{stable * (1 - 6e-4):.4g}. "  # rounded down
                 "Use a smaller one, or GradientDescent() to have it chosen."
             )
         return float(self.alpha), 0.0

@@ -51,8 +51,8 @@ class Problem:
         self.exact = factor.params[self.free]
 
         spreads = moments._norms(moments._squares) / root
-        self.means, spread = np.append(1.0, means[:p])[self.free], np.append(0.0, spreads[:p])[self.free]
-        self.constant = np.flatnonzero((spread == 0) & (self.means != 0))[:1]
+        self.means = np.append(1.0, means[:p])[self.free]
+        self.constant = np.flatnonzero(np.append(True, moments._constant)[self.free])[:1]
         self.standardised = standardise
         self.centring = centring = np.eye(len(A))
         self.origin = np.zeros_like(b)
@@ -98,7 +98,7 @@ class Problem:
         return theta
 
     def is_right(self, u: np.ndarray, tol: float) -> np.ndarray:
-        """Whether every parameter is within `tol` of the factor's solution, relative to its size or its scale."""
+        """Whether every parameter is within `tol` of the exact one, relative to its size or its scale."""
         allowed = tol * np.maximum(abs(self.exact), self.scales)
         for c in self.constant:
             allowed[c] += _ROUNDING * abs(self.means / self.means[c]) @ abs(self.exact)
@@ -111,12 +111,12 @@ class Problem:
         """`path` is the iterations recorded and their coordinates."""
         factor, root = self.factor, self.factor.moments._root_weight
         params = self._padded(u)
-        residual_norm, lift = factor.residual_norm, factor.lift
-        if not converged:
-            lift = lift + self.means @ (params[self.free] - self.exact)
-            total = np.hypot(self._excess(u), self.least_norm) * root
-            penalty = np.sqrt(factor.ridge) * norm(params[1:], 0)
-            residual_norm = np.sqrt(np.maximum(total - penalty, 0)) * np.sqrt(total + penalty)
+        lift = factor.lift + self.means @ (params[self.free] - self.exact)
+        residual_norm = np.hypot(factor.residual_norm, self._excess(u) * root)
+        if factor.ridge:  # the excess includes the change in the penalty
+            unit = np.where(residual_norm > 0, residual_norm, 1.0) / np.sqrt(factor.ridge)
+            change = ((params - factor.params) / unit * ((params + factor.params) / unit))[1:].sum(axis=0)
+            residual_norm *= np.sqrt(np.maximum(1 - change, 0))
         history = None
         if path is not None:
             with np.errstate(over="ignore"):

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from fastreg.core.batch import MAX_COLUMNS, Batch, Schema
-from fastreg.core.optional import is_instance
 from fastreg.core.source import Slices
-from fastreg.sources.frames import open_column
+from fastreg.sources.frames import check_index, open_column
 from fastreg.sources.matrices import Matrix, as_matrix, blocks_of
 
 
@@ -57,12 +56,7 @@ class Arrays(Slices):
             raise ValueError(
                 f"X has {self.rows} rows, but {name} has {rows}. Give one for each row of X.{hint}"
             )
-        indexed = all(is_instance(each, "pandas", "DataFrame", "Series") for each in (X, value))
-        if indexed and not X.index.equals(value.index) and X.index.isin(value.index).all():
-            raise ValueError(
-                f"X and {name} have the same index in different orders. Pass {name}.loc[X.index] to match rows "
-                f"by label, or {name}.to_numpy() to match them by position."
-            )
+        check_index(X, value, ("X", name))
 
     def batch(self, rows: slice) -> Batch:
         span = range(self.rows)[rows]
@@ -81,7 +75,8 @@ class Arrays(Slices):
 def schema_of(p: int, k: int, vector: bool, X: Any = None, y: Any = None) -> Schema:
     if p > MAX_COLUMNS:
         raise ValueError(
-            f"X has {p:,} columns, and the limit is {MAX_COLUMNS:,}. If rows and columns are swapped, pass X.T."
+            f"X has {p:,} columns, and the limit is {MAX_COLUMNS:,}. "
+            "If rows and columns are swapped, pass X.T."
         )
     if not (k or vector):
         raise ValueError("y has no columns. Give at least one response.")

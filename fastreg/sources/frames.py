@@ -1,16 +1,20 @@
-"""Columns of pandas, Polars and Arrow tables and of dicts, read a slice at a time. None of them is imported."""
+"""Columns of pandas, Polars and Arrow tables and of dicts, read a slice at a time.
+
+None of them is imported.
+"""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from fastreg.core.batch import row_number
-from fastreg.core.columns import Column, Labels, decode, from_objects, logical
+from fastreg.core.columns import Column, Labels, decode, from_objects, logical, with_gaps, zoned
 from fastreg.core.messages import suggestion
 from fastreg.core.optional import is_instance
 from fastreg.formula.design import Chunk
@@ -46,6 +50,16 @@ def check_columns(wanted: Sequence[str], names: Sequence[str], where: str = "the
             raise ValueError(f"There are several columns named {name!r} in {where}. Rename them.")
 
 
+def check_index(first: Any, second: Any, names: tuple[str, str]) -> None:
+    """Rows are matched by position, which cannot be meant if pandas labels them alike in another order."""
+    indexed = all(is_instance(each, "pandas", "DataFrame", "Series") for each in (first, second))
+    if indexed and not first.index.equals(second.index) and first.index.isin(second.index).all():
+        raise ValueError(
+            f"{names[0]} and {names[1]} have the same index in different orders. Sort both by it to match "
+            "rows by label, or call .to_numpy() on one to match them by position."
+        )
+
+
 class Frame:
     """A table in memory. `locate` names one of its rows in errors."""
 
@@ -63,6 +77,8 @@ class Frame:
 
     def select(self, names: Sequence[str]) -> Selection:
         check_columns(names, self.names)
+        if not self.names and hasattr(self.data, "shape"):
+            return Selection({}, self.data.shape[0], self.locate)
         for name in names or self.names[:1]:
             if name not in self._readers:
                 self._readers[name] = open_column(self.data[self._keys[name]], f"Column {name!r}")
@@ -70,8 +86,11 @@ class Frame:
         if len(set(lengths.values())) > 1:
             short, long = min(lengths, key=lengths.__getitem__), max(lengths, key=lengths.__getitem__)
             raise ValueError(
-                f"Column {short!r} has {lengths[short]} rows, but {long!r} has {lengths[long]}. Make them equally long."
+                f"Column {short!r} has {lengths[short]} rows, but {long!r} has {lengths[long]}. "
+                "Make them equally long."
             )
+        for pair in pairwise(names if isinstance(self.data, Mapping) else ()):
+            check_index(self.data[self._keys[pair[0]]], self.data[self._keys[pair[1]]], pair)
         return Selection(
             {name: self._readers[name][1] for name in names}, max(lengths.values(), default=0), self.locate
         )
@@ -137,13 +156,12 @@ def _read_pandas(array: Any, subject: str, rows: slice) -> Column:
         return _read_arrow(part.__arrow_array__(), subject, slice(None))
     kind = part.dtype.kind
     if kind == "M":
-        return np.asarray(part.tz_convert(None))
+        return zoned(np.asarray(part.tz_convert(None)))
     if kind == "b":
         return logical(part.to_numpy(bool, na_value=False), part.isna())
     if kind in "iuf" and hasattr(part.dtype, "numpy_dtype"):
-        if not part.isna().any():
-            return part.to_numpy(part.dtype.numpy_dtype)
-        return part.to_numpy(part.dtype.numpy_dtype if kind == "f" else float, na_value=np.nan)
+        values = part.to_numpy(part.dtype.numpy_dtype, na_value=np.nan if kind == "f" else 0)
+        return values if kind == "f" else with_gaps(values, part.isna())
     if kind in "iuf":  # sparse
         return np.asarray(part)
     try:
@@ -163,11 +181,14 @@ def _read_polars(series: Any, subject: str, rows: slice) -> Column:
         return Labels(codes, part.dtype.categories.to_list(), declared)
     if dtype == pl.Boolean:
         return logical(part.fill_null(False).to_numpy(), part.is_null().to_numpy())
-    if dtype.is_decimal() or dtype == pl.Int128 or (dtype.is_integer() and part.null_count()):
+    if dtype.is_decimal() or dtype == pl.Int128:
         part = part.cast(pl.Float64)
-    if dtype.is_nested():
-        raise TypeError(f"{subject} holds {dtype}. Give each value its own column.")
-    return read_array(part.to_numpy(), subject, slice(None))
+    elif dtype.is_integer() and part.null_count():
+        return with_gaps(part.fill_null(0).to_numpy(), part.is_null().to_numpy())
+    values = part.to_numpy()
+    if values.ndim > 1 or dtype.is_nested():
+        raise TypeError(f"{subject} holds {dtype}. Give each value its own column, or convert it to text.")
+    return zoned(values) if getattr(dtype, "time_zone", None) else read_array(values, subject, slice(None))
 
 
 def _read_arrow(array: Any, subject: str, rows: slice) -> Column:
@@ -181,10 +202,14 @@ def _read_arrow(array: Any, subject: str, rows: slice) -> Column:
             part = part.dictionary_decode().dictionary_encode()
         codes = part.indices.cast(pa.int32()).fill_null(-1).to_numpy()
         return _categories(codes, part.dictionary.to_pylist(), part.type.ordered)
-    if pa.types.is_boolean(part.type):
-        return logical(
-            *(flags.to_numpy(zero_copy_only=False) for flags in (part.fill_null(False), part.is_null()))
+    if pa.types.is_boolean(part.type) or (pa.types.is_integer(part.type) and part.null_count):
+        filler, combine = (False, logical) if pa.types.is_boolean(part.type) else (0, with_gaps)
+        return combine(
+            *(each.to_numpy(zero_copy_only=False) for each in (part.fill_null(filler), part.is_null()))
         )
-    if pa.types.is_decimal(part.type) or pa.types.is_date64(part.type):
-        part = part.cast(pa.float64() if pa.types.is_decimal(part.type) else pa.date32())
-    return read_array(part.to_numpy(zero_copy_only=False), subject, slice(None))
+    if pa.types.is_decimal(part.type):
+        part = part.cast(pa.string()).cast(pa.float64())  # the direct cast can be off in the last place
+    elif pa.types.is_date64(part.type):
+        part = part.cast(pa.date32())
+    values = part.to_numpy(zero_copy_only=False)
+    return zoned(values) if getattr(part.type, "tz", None) else read_array(values, subject, slice(None))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastreg.core.batch import Blocks
-from fastreg.core.columns import as_numbers, rounding_of
+from fastreg.core.columns import Column, as_numbers, rounding_of
 from fastreg.core.optional import is_instance
 from fastreg.core.source import ONE_BATCH
 from fastreg.kernels.blocks import READABLE
@@ -43,6 +43,8 @@ def blocks_of(matrix: np.ndarray | Matrix, rows: slice) -> Blocks:
 def as_matrix(value: Any, name: str, columns: Sequence[str] | None = None) -> np.ndarray | Matrix:
     """`name` is the argument's, for errors. `columns` picks and orders a frame's columns."""
     if type(value) is np.ndarray and value.dtype in READABLE and 0 < value.ndim < 3:
+        return value
+    if isinstance(value, Matrix):
         return value
     if is_frame(value):
         return _from_frame(value if isinstance(value, Frame) else Frame(value), name, columns)
@@ -89,11 +91,18 @@ def _as_array(value: Any, name: str) -> np.ndarray:
     return np.array(value, object) if array.dtype.kind in "US" and array is not value else array
 
 
+def _unitless(column: Column, subject: str) -> np.ndarray:
+    """Only a formula's design remembers whether it counted days or seconds."""
+    if isinstance(column, np.ndarray) and column.dtype.kind == "M":
+        raise TypeError(f"{subject} holds dates or times. Convert it to numbers, or use lm(formula, data).")
+    return as_numbers(column, subject)
+
+
 def _numbers(array: np.ndarray, name: str, rows: slice) -> np.ndarray:
     """A slice of an array whose type kernels cannot read."""
     part = array[rows]
     try:
-        return as_numbers(read_array(part.reshape(-1), name, slice(None)), name).reshape(part.shape)
+        return _unitless(read_array(part.reshape(-1), name, slice(None)), name).reshape(part.shape)
     except TypeError:
         if part.dtype.kind == "c":
             place: Any = np.unravel_index(np.argmax(part.imag != 0), part.shape)
@@ -105,7 +114,7 @@ def _numbers(array: np.ndarray, name: str, rows: slice) -> np.ndarray:
                 if not isinstance(value, int | float | np.number | None)
             )
             place = next(places, (0,) * part.ndim)
-            problem = "is not a number. Convert it, or use lm(formula, data) for columns of labels."
+            problem = "is not a number. Convert it, or use lm(formula, data) for labels and dates."
         row = range(len(array))[rows][place[0]]
         index = ", ".join(map(str, (row, *place[1:])))
         raise TypeError(
@@ -124,7 +133,7 @@ def _converted(
     shape: tuple[int, ...], readers: list[tuple[str, Any]], names: tuple[str, ...] | None
 ) -> Matrix:
     def read(rows: slice) -> Blocks:
-        return tuple(as_numbers(reader(rows), subject) for subject, reader in readers)
+        return tuple(_unitless(reader(rows), subject) for subject, reader in readers)
 
     firsts = [reader(slice(0, 1)) for _, reader in readers]
     rounding = [rounding_of(first.dtype) if isinstance(first, np.ndarray) else 0.0 for first in firsts]
