@@ -59,6 +59,8 @@ def polars_ds(X, y):
         pytest.skip("one response only")
     frame = pl.DataFrame({f"x{j}": np.ascontiguousarray(column) for j, column in enumerate(X.T)} | {"y": y})
     query = pds.lin_reg(*frame.columns[:-1], target="y", add_bias=True)
+    if frame.select(query).item() is None:
+        pytest.skip("it gives no answer")
     return lambda: np.roll(frame.select(query).item().to_numpy(), 1)
 
 

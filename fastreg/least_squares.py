@@ -9,6 +9,7 @@ import numpy as np
 
 from fastreg.core.batch import MAX_COLUMNS
 from fastreg.core.factor import RANK_TOL, factorise, unaliased
+from fastreg.core.linear import singular_values
 from fastreg.core.precision import measure
 from fastreg.kernels.blocks import READABLE
 from fastreg.sources.arrays import Arrays
@@ -62,7 +63,7 @@ def _by_moments(a: np.ndarray, b: np.ndarray, rcond: float | None) -> tuple[Any,
         factor = unaliased(moments)
     if not np.isfinite(factor.stacked).all():
         return None
-    singular = np.linalg.svd(factor.R, compute_uv=False)
+    singular = singular_values(factor.R)
     rank = int(np.count_nonzero(singular > rcond * singular[0]))
     if rank == factor.p:
         with np.errstate(over="ignore"):

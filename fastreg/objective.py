@@ -77,7 +77,7 @@ def _sums(theta: Any, X: Any, y: Any, intercept: bool, gradient: bool) -> tuple[
     M = np.zeros((source.schema.k, source.schema.p + 1))
     M[:, 0 if intercept else 1 :] = given.T
     found = source.sum_residuals(M, gradient) if isinstance(source, DeviceArrays) else None
-    sums, rows = found or source.fold(partial(_batch_sums, M, gradient), _add)
+    sums, rows = found or source.fold_in_place(partial(_batch_sums, M, gradient), _add)
     if not rows:
         raise ValueError("The data has no rows. X and y need at least one.")
     return given, sums, rows

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastreg.core.batch import MAX_COLUMNS
 from fastreg.core.factor import RANK_TOL, factorise, minimum_norm
+from fastreg.core.linear import singular_values
 from fastreg.core.moments import Moments
 from fastreg.core.optional import is_instance, require
 from fastreg.core.precision import measure
@@ -152,7 +153,7 @@ class LinearRegression(_ByMoments, linear_model.LinearRegression):
 
     def _describe(self, factor: Any, dtype: Any) -> None:
         self.rank_ = factor.kept
-        self.singular_ = np.linalg.svd(factor.R, compute_uv=False).astype(dtype)
+        self.singular_ = singular_values(factor.R).astype(dtype)
 
 
 class Ridge(_ByMoments, linear_model.Ridge):

@@ -114,6 +114,16 @@ def test_several_responses_equal_separate_fits(responses, place):
     assert_allclose(together.confint()[..., -1], last.confint())
 
 
+def test_a_row_missing_from_one_of_very_many_responses_is_dropped_from_all():
+    X, Y = problem(3000, 2, responses=700)
+    Y[2000, 650] = np.nan
+    assert_allclose(
+        fastreg.fit(X, Y, missing="drop").params, by_lapack(np.delete(X, 2000, 0), np.delete(Y, 2000, 0))
+    )
+    with pytest.raises(ValueError, match=r"y\[2000, 650\]"):
+        fastreg.fit(X, Y)
+
+
 @given(shapes, st.floats(0, 1))
 def test_merged_parts_equal_the_whole(shape, share):
     X, y = problem(*shape)

@@ -92,7 +92,7 @@ def kind_of(column: Column) -> str | None:
         if column.levels is LOGICAL_LEVELS or isinstance(column, LongIntegers):
             return "logical" if column.levels is LOGICAL_LEVELS else "number"
         return "label" if any(isinstance(level, str) for level in column.levels) else "code"
-    if column.dtype.kind in "fMm" and is_missing(column[:1]).all() and is_missing(column).all():
+    if not len(column) or (column.flat[0] != column.flat[0] and is_missing(column).all()):
         return None
     if column.dtype.kind == "M":
         days = np.datetime_data(column.dtype)[0] in ("Y", "M", "W", "D")

@@ -1,16 +1,16 @@
 """What the rest of the package needs from any data: a repeatable, ordered fold over batches."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from fastreg.core import threads
 from fastreg.core.batch import Batch, Schema
 from fastreg.core.moments import Moments
 
 Result = TypeVar("Result")
-_LEAST_VALUES = 1 << 18  # a batch must repay waking a thread
-ONE_BATCH = 2 * _LEAST_VALUES
-_VIEW_VALUES, _COPY_VALUES = 1 << 22, 1 << 19  # the usual most, for batches that view or copy the data
+ONE_BATCH = 1 << 19  # values; a batch must repay waking a thread
+# The usual least and most values in a batch. Separate columns take longer to hand over than one matrix does.
+MATRIX_VIEWS, COLUMN_VIEWS, COPIES = (1 << 18, 1 << 22), (1 << 20, 1 << 21), (1 << 18, 1 << 19)
 
 
 class Source:
@@ -23,13 +23,19 @@ class Source:
         """Merge fn(batch) over at least one batch. The grouping never depends on the thread count."""
         raise NotImplementedError
 
+    def fold_in_place(
+        self, fn: Callable[[Batch], Result], merge: Callable[[Result, Result], Result]
+    ) -> Result:
+        """As `fold`, for an `fn` that makes no copy of its rows, and so can take larger batches."""
+        return self.fold(fn, merge)
+
 
 class Slices(Source):
     """Rows in memory."""
 
     rows: int
     threads: int | None = None
-    copies = True  # whether `batch` may copy its rows
+    sizes = COPIES  # or larger, if `batch` makes no copy
 
     def batch(self, rows: slice) -> Batch:
         raise NotImplementedError
@@ -39,7 +45,15 @@ class Slices(Source):
         return None
 
     def fold(self, fn: Callable[[Batch], Result], merge: Callable[[Result, Result], Result]) -> Result:
-        parts = split_rows(self.rows, self.schema.p, self.schema.k, self.copies)
+        return self._fold(fn, merge, COPIES)
+
+    def fold_in_place(
+        self, fn: Callable[[Batch], Result], merge: Callable[[Result, Result], Result]
+    ) -> Result:
+        return self._fold(fn, merge, self.sizes)
+
+    def _fold(self, fn: Callable[[Batch], Result], merge: Any, sizes: tuple[int, int]) -> Result:
+        parts = split_rows(self.rows, self.schema.p, self.schema.k, sizes)
         if len(parts) == 1:
             return fn(self.batch(parts[0]))
         return fold_slices(parts, lambda rows: fn(self.batch(rows)), merge, self.threads)
@@ -62,14 +76,15 @@ def sample_rows(rows: int, wanted: int) -> slice:
     return slice(0, rows, stride)
 
 
-def split_rows(rows: int, p: int, k: int, copies: bool) -> list[slice]:
+def split_rows(rows: int, p: int, k: int, sizes: tuple[int, int] = COPIES) -> list[slice]:
     """Batch boundaries, from the shape alone."""
     width = p + k + 1
     if rows * width < ONE_BATCH:
         return [slice(0, rows)]
-    values = min(max(rows * width // 32, _LEAST_VALUES), _COPY_VALUES if copies else _VIEW_VALUES)
+    values = min(max(rows * width // 32, sizes[0]), sizes[1])
     # Centring and merging a batch cost about as much as 100 of its rows, however wide it is.
-    count = max(2, rows // max(values // width, min(8 * p, 4096), 256))
+    tall = min(8 * (p if sizes is COPIES else p + k), 4096)
+    count = max(2, rows // max(values // width, tall, 256))
     if count < 64:
         count = 1 << count.bit_length() - 1  # shares out evenly among threads
     size = -(-rows // (count * 64)) * 64

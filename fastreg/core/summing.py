@@ -13,7 +13,7 @@ from fastreg.kernels.tiles import CELL, HELD
 
 # Rows in a panel (bench/test_fit.py). Accuracy needs each lane's chain of additions to stay short.
 _HEIGHT = min(384, 96 * LANES)
-_PANEL_VALUES = 1 << 19  # many responses get shorter panels, to stay in cache
+_GROUP = 128  # responses summed together, where there are very many (bench/test_awkward.py)
 _CALL_PRODUCTS = 1 << 29  # about 0.1 s of the extended kernel, which is how long Ctrl-C waits
 _UNEVEN = 1e6  # a ratio of weights, or of squares before and after centring
 
@@ -21,11 +21,13 @@ _UNEVEN = 1e6  # a ratio of weights, or of squares before and after centring
 def sum_batch(batch: Batch, extended: bool) -> Moments:
     """The batch's moments. They are extended if asked, or if float64 lacks the range."""
     p, k, rows = batch.schema.p, batch.schema.k, batch.rows
+    if k > 4 * _GROUP and not extended and (grouped := _by_groups(batch)):
+        return grouped
     m, blocks = p + k, batch.blocks
     options = gram.FIRST + gram.EXTENDED * extended + gram.DROP_MISSING * batch.drop
     if batch.weights is not None:
         options += gram.WEIGHTED
-    height = _HEIGHT if k * _HEIGHT <= _PANEL_VALUES else 64
+    height = _HEIGHT if k < _GROUP else 128
     if rows < height:
         height = rows + 8 & -8
     room = m + gram.SPARE_COLUMNS
@@ -54,6 +56,32 @@ def sum_batch(batch: Batch, extended: bool) -> Moments:
     if extended and batch.weights is not None and (columns[SPREAD, :m] > _UNEVEN * moments._squares).any():
         return _heavy_and_light(batch, tally[HEAVIEST] / _UNEVEN) or moments
     return moments
+
+
+def _by_groups(batch: Batch) -> Moments | None:
+    """Float64 moments from a few responses at a time, which keeps panels in cache.
+
+    None if they must go together.
+    """
+    schema, parts = batch.schema, []
+    if len(batch.Y) > 1 or schema.p > _GROUP // 4:
+        return None
+    for start in range(0, schema.k, _GROUP):
+        part = batch.part(0, batch.rows)
+        part.Y = (batch.Y[0][:, start : start + _GROUP],)
+        part.schema, part.drop = Schema(schema.p, part.Y[0].shape[1]), False
+        try:
+            parts.append(sum_batch(part, False))
+        except ValueError:  # a row that one response misses must be dropped for all, or reported
+            return None
+        if parts[-1]._extended:
+            return None
+    first, p = parts[0], schema.p
+    cross = np.hstack([first._cross[:, :p], *(part._cross[:, p:] for part in parts)])
+    columns = np.hstack(
+        [first._columns[:, :p], *(part._columns[:, p:-1] for part in parts), first._columns[:, -1:]]
+    )
+    return Moments(schema, cross, columns, first._tally, False)
 
 
 def _cells(p: int, k: int) -> np.ndarray:

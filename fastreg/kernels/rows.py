@@ -1,5 +1,6 @@
 """The row pass: linear combinations of each row, for predictions, whitening, the cost and its gradient."""
 
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from fastreg.kernels.vector import Code, Pointer, Value, Variable, emitted, mult
 STRIP = 64  # a panel's height is a multiple of this
 _VECTORS = 8  # independent sums, enough to hide an FMA's latency
 SUMS = 2 + HELD  # beyond p, for each response: the intercept's, padding to a whole group, and the RSS
-SPARE_COLUMNS = 3 + HELD  # the ones, the result, alignment, and padding to a whole group
+SPARE_COLUMNS = 3 + HELD  # the ones, alignment, the results, and padding to a whole group
 
 
 @emitted(types.int64)
@@ -40,6 +41,24 @@ def _combine(
         for v, total in enumerate(sums):
             (panel + target + r + v * LANES).store(total.value + (M + at).load())
     return cursor.value
+
+
+@emitted()
+def _combine_three(
+    code: Code, panel: Pointer, shape: Any, M: Pointer, at: Value, width: Value, target: Value
+) -> None:
+    """As `_combine`, for three rows of M that are `width` apart. Each value is loaded once for all three."""
+    pitch, length, columns = shape
+    with code.loop(0, length, HELD * LANES) as r:
+        sums = [[Variable(code.floats(0, LANES)) for _ in range(HELD)] for _ in range(3)]
+        with code.loop(1, columns + 1) as j:
+            factors = [(M + at + width * o + j).load().splat(LANES) for o in range(3)]
+            for v in range(HELD):
+                x = (panel + j * pitch + r + v * LANES).load(LANES)
+                for row, factor in zip(sums, factors, strict=True):
+                    row[v].value = multiply_add(x, factor, row[v].value)
+        for o, v in product(range(3), range(HELD)):
+            (panel + target + pitch * o + r + v * LANES).store(sums[o][v].value + (M + at + width * o).load())
 
 
 @emitted()
@@ -94,21 +113,27 @@ def transform(
     """
     p, pitch, panel = M.shape[1] - 1, height + 8, work[first_line(work, 0) :]
     listed = list_lines(blocks, 0, height, lines)
-    length, cursor, pace = 0, 0, 0
+    length, cursor, pace, result = 0, 0, 0, 0 if direct else (p + 1) * pitch
     for top in range(0, rows, height):
         count = min(height, rows - top)
         if not direct:
             pace = next_panel(lines, listed, cursor, pace)
             length, cursor = pack(blocks, top, count, shift, panel, pitch, (lines, pace))
-        for o in range(M.shape[0]):
+        o = 0
+        while o < len(M):
+            made = 3 if o + 3 <= len(M) and not direct else 1
+            shape = (pitch, length, o + made - 1 if triangular else p)
             if direct:
-                dot_rows(describe(blocks, 0), (top, count), shift, M, o * (p + 1), panel, 0)
+                dot_rows(describe(blocks, 0), (top, count), shift, M, o * (p + 1), panel, result)
+            elif made == 3:
+                _combine_three(panel, shape, M, o * (p + 1), p + 1, result)
             else:
-                shape = (pitch, length, o if triangular else p)
-                cursor = _combine(panel, shape, M, o * (p + 1), 0, (lines, cursor, pace))
-            target = out[o, at + top :]
-            for r in range(count):
-                target[r] = panel[r]
+                cursor = _combine(panel, shape, M, o * (p + 1), result, (lines, cursor, pace))
+            for i in range(made):
+                source, target = panel[result + i * pitch :], out[o + i, at + top :]
+                for r in range(count):
+                    target[r] = source[r]
+            o += made
 
 
 @kernel

@@ -80,9 +80,7 @@ def cloud(ax: Any, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray
         )
         return np.bincount(up.astype(np.intp) * _BINS + across.astype(np.intp), minlength=_BINS**2)
 
-    counts = fold_slices(split_rows(len(x), 1, 1, copies=True), count, operator.add, None).reshape(
-        _BINS, _BINS
-    )
+    counts = fold_slices(split_rows(len(x), 1, 1), count, operator.add, None).reshape(_BINS, _BINS)
     scale = LogNorm(1, max(10, counts.max()))
     extent = (left, right, bottom, top)
     ax.imshow(counts, _DENSITY, scale, aspect="auto", interpolation="nearest", origin="lower", extent=extent)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastreg.core.factor import Factor
+from fastreg.core.linear import singular_values
 from fastreg.core.messages import warn
 from fastreg.kernels.descent import descend
 from fastreg.solvers.base import Solution, Solver
@@ -81,7 +82,7 @@ class GradientDescent(Solver):
         """The step size and the momentum."""
         if not len(A):
             return 1.0, 0.0
-        singular = np.linalg.svd(A, compute_uv=False)
+        singular = singular_values(A)
         largest, least = float(singular[0]), float(singular[-1])
         if self.alpha is None:
             return 1 / largest**2, (largest - least) / (largest + least)

@@ -59,7 +59,7 @@ class Problem:
         for c in self.constant:
             centring[c] = -self.means / self.means[c]
             centring[c, c], self.origin[c] = 1.0, means[p:] / self.means[c]
-        centred = A @ centring
+        centred = A + A[:, self.constant] @ (centring - np.eye(len(A)))[self.constant]
         sizes = norm(centred, 0)
         self.unit = np.where(spreads[p:] > 0, spreads[p:], np.where(means[p:] != 0, abs(means[p:]), 1.0))
         self.scales = self.unit / sizes[:, None]  # what counts as a large value of each parameter
@@ -105,7 +105,7 @@ class Problem:
         return (abs(self.parameters(u) - self.exact) <= allowed).all(axis=(-1, -2))
 
     def _excess(self, u: np.ndarray) -> np.ndarray:
-        return norm(np.tensordot(u, self.A, (-1, 1)) - self.b, -1) * self.unit
+        return norm(np.einsum("ij,...j->...i", self.A, u) - self.b, -1) * self.unit
 
     def solution(self, u: np.ndarray, converged: bool, iterations: int, path: Any = None) -> Solution:
         """`path` is the iterations recorded and their coordinates."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastreg.core.batch import MAX_COLUMNS, Batch, Schema
-from fastreg.core.source import Slices
+from fastreg.core.source import MATRIX_VIEWS, Slices
 from fastreg.sources.frames import check_index, open_column
 from fastreg.sources.matrices import Matrix, as_matrix, blocks_of
 
@@ -40,6 +40,8 @@ class Arrays(Slices):
             self.cluster = open_column(cluster, "cluster")
             self._check_rows(X, cluster, "cluster", self.cluster[0])
         self.copies = type(matrix) is Matrix or type(response) is Matrix or cluster is not None
+        if not self.copies:
+            self.sizes = MATRIX_VIEWS
         p = matrix.shape[1] if matrix.ndim == 2 else 1
         k = 0 if response is None else response.shape[1] if response.ndim == 2 else 1
         self.schema = schema_of(p, k, response is None or response.ndim == 1, matrix, response)

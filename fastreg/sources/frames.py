@@ -18,6 +18,7 @@ from fastreg.core.columns import Column, Labels, decode, from_objects, logical, 
 from fastreg.core.messages import suggestion
 from fastreg.core.optional import is_instance
 from fastreg.formula.design import Chunk
+from fastreg.kernels.blocks import READABLE
 from fastreg.sources.tensors import as_tensor, tensor_reader
 
 Reader = Callable[[slice], Column]
@@ -112,8 +113,10 @@ class Selection:
 def open_column(values: Any, subject: str) -> tuple[int, Reader]:
     """The column's length, and a function that reads a slice of it, with no copy where that is possible."""
     if is_instance(values, "polars", "Series"):
-        return len(values), partial(_read_polars, values, subject)
-    if is_instance(values, "pyarrow", "Array", "ChunkedArray"):
+        if not (values.dtype.is_float() and values.n_chunks() == 1 and not values.null_count()):
+            return len(values), partial(_read_polars, values, subject)
+        values = values.to_numpy()  # a view, which is quicker to slice
+    elif is_instance(values, "pyarrow", "Array", "ChunkedArray"):
         return len(values), partial(_read_arrow, values, subject)
     if is_series(values):
         if not isinstance(values.dtype, np.dtype) or values.dtype.kind == "O":
@@ -130,6 +133,8 @@ def open_column(values: Any, subject: str) -> tuple[int, Reader]:
     if values.ndim > 1:
         raise ValueError(f"{subject} has shape {values.shape}. Give one value a row.")
     values = np.atleast_1d(values)
+    if type(values) is np.ndarray and values.dtype in READABLE:
+        return len(values), values.__getitem__
     return len(values), partial(read_array, values, subject)
 
 

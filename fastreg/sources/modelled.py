@@ -12,7 +12,7 @@ from fastreg.core.batch import Batch
 from fastreg.core.moments import Moments
 from fastreg.core.optional import is_instance
 from fastreg.core.precision import measure
-from fastreg.core.source import Result, Slices, Source, fold_slices, sample_rows, split_rows
+from fastreg.core.source import COLUMN_VIEWS, Result, Slices, Source, fold_slices, sample_rows, split_rows
 from fastreg.formula.design import Chunk, Design, UnseenLevelError
 from fastreg.formula.evaluate import FACTOR_FUNCTIONS
 from fastreg.formula.learning import TooFewValuesError, learn_constants, with_levels
@@ -105,7 +105,7 @@ def _scan(
     if isinstance(table, Stream):
         return table.fold(columns, partial(_scan, threads=1, columns=columns, fn=fn, merge=merge), merge)
     selection = table.select(columns)
-    parts = split_rows(selection.rows, 1, len(columns), copies=True)
+    parts = split_rows(selection.rows, 1, len(columns))
     return fold_slices(parts, lambda rows: fn(selection.chunk(rows)), merge, threads)
 
 
@@ -134,6 +134,11 @@ class _FrameRows(Slices):
             partial(design.encode, observed=observed, drop=drop),
         )
         self.schema, self.rows, self.threads = design.schema, self.selection.rows, threads
+        terms = design.terms
+        if all(len(term) == 1 for term in terms.terms) and all(
+            isinstance(node, Name) for node in terms.variables
+        ):
+            self.sizes = COLUMN_VIEWS
 
     def batch(self, rows: slice) -> Batch:
         return self.encode(self.selection.chunk(rows))
@@ -145,8 +150,15 @@ class _StreamRows(Source):
         self.open = partial(_FrameRows, design=design, observed=observed, drop=drop, threads=1)
 
     def fold(self, fn: Callable[[Batch], Result], merge: Callable[[Result, Result], Result]) -> Result:
-        return self.stream.fold(self.columns, partial(_fold_frame, self.open, fn, merge), merge)
+        return self.stream.fold(self.columns, partial(_fold_frame, self.open, Slices.fold, fn, merge), merge)
+
+    def fold_in_place(
+        self, fn: Callable[[Batch], Result], merge: Callable[[Result, Result], Result]
+    ) -> Result:
+        return self.stream.fold(
+            self.columns, partial(_fold_frame, self.open, Slices.fold_in_place, fn, merge), merge
+        )
 
 
-def _fold_frame(rows_of: Callable[[Frame], Source], fn: Any, merge: Any, frame: Frame) -> Any:
-    return rows_of(frame).fold(fn, merge)
+def _fold_frame(rows_of: Callable[[Frame], Slices], fold: Any, fn: Any, merge: Any, frame: Frame) -> Any:
+    return fold(rows_of(frame), fn, merge)

@@ -6,6 +6,8 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from fastreg.core import threads
@@ -53,16 +55,14 @@ class PieceStream(Stream):
     def fold(
         self, columns: list[str], fn: Callable[[Frame], Result], merge: Callable[[Result, Result], Result]
     ) -> Result:
-        readers = min(self.threads or threads.usable_cpus(), _MOST_READERS)
+        # One more than the CPUs keeps them busy while a reader waits its turn at the file.
+        readers = min(self.threads or threads.usable_cpus() + 1, _MOST_READERS)
         pieces = self._with_progress(self.pieces(columns))
         try:
             return threads.fold(pieces, lambda piece: fn(_frame(piece)), merge, readers)
         except Exception:
             pieces.close()  # takes the bar down before the message is shown
             raise
-
-    def head(self, columns: list[str]) -> Frame:
-        return _frame(next(self.pieces(columns)))
 
     def _with_progress(self, pieces: Iterable[Piece]) -> Any:
         if not (sys.stderr and sys.stderr.isatty()):
@@ -82,9 +82,18 @@ def _frame(piece: Piece) -> Frame:
 class FileStream(PieceStream):
     def __init__(self, files: Files, threads: int | None) -> None:
         self.files, self.threads, self.names, self.size = files, threads, files.names, files.size
+        self._first: dict[tuple[str, ...], Any] = {}
+
+    def head(self, columns: list[str]) -> Frame:
+        piece = next(self.pieces(columns))
+        self._first = {tuple(columns): (frame := piece.read())}  # the next pass need not read it again
+        return Frame(frame, piece.locate)
 
     def pieces(self, columns: list[str]) -> Iterator[Piece]:
-        return self.files.pieces(columns)
+        pieces = self.files.pieces(columns)
+        if tuple(columns) in self._first:
+            yield replace(next(pieces), read=partial(self._first.pop, tuple(columns)))
+        yield from pieces
 
 
 class LazyStream(PieceStream):

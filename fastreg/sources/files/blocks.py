@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastreg.kernels.records import delimit
 from fastreg.sources.files.common import polars, polars_errors
 from fastreg.sources.files.layout import Layout, decode, opened
 
@@ -26,6 +27,7 @@ UNCLOSED = 'a quote opens here and does not close at the end of a value. Inside 
 
 Offsets = NDArray[np.intp]
 Mask = NDArray[np.bool_]
+_NO_QUOTES = np.empty(0, np.intp)
 
 
 @dataclass(frozen=True)
@@ -84,10 +86,10 @@ def blocks(layout: Layout) -> Iterator[Block]:
 def _find_quotes(data: bytes, layout: Layout, offset: int) -> tuple[Offsets, bool]:
     """The quotes that open and close values, and whether all are regular. The last may be left open."""
     if b'"' not in data:
-        return np.empty(0, np.intp), True
+        return _NO_QUOTES, True
     separator = layout.separator.encode()
     codes = np.frombuffer(data, np.uint8)
-    quotes = np.flatnonzero(codes == QUOTE)
+    quotes = _delimit(codes, _NO_QUOTES, QUOTE, QUOTE)[0]
     # Index -1 is the final newline, which stands in for the one before the first record.
     before, after = codes[quotes[::2] - 1], codes[quotes[1::2] + 1]
     if _among(before, separator + b'"\n').all() and _among(after, separator + b'"\r\n').all():
@@ -107,6 +109,12 @@ def _find_quotes(data: bytes, layout: Layout, offset: int) -> tuple[Offsets, boo
     return np.array(found, np.intp), False
 
 
+def _delimit(codes: NDArray[np.uint8], quotes: Offsets, end: int, separator: int) -> tuple[Offsets, Offsets]:
+    found = np.empty((len(codes), 2), np.int32)  # pages that stay untouched take no memory
+    offsets, separators = found[: delimit(codes, quotes, end, separator, found)].T.astype(np.intp, order="C")
+    return offsets, separators
+
+
 def _among(codes: NDArray[np.uint8], members: bytes) -> Mask:
     found = codes == members[0]
     for member in members[1:]:
@@ -120,9 +128,9 @@ class Records:
     def __init__(self, block: Block) -> None:
         self.block, self.layout = block, block.layout
         self.codes = np.frombuffer(block.data, np.uint8)
-        self.ends = np.flatnonzero(self._unquoted("\n"))
+        self.ends, separators = _delimit(self.codes, block.quotes, NEWLINE, ord(self.layout.separator))
         self.starts = np.concatenate(([0], self.ends + 1))[:-1]
-        self.width = self._check_width() if block.data else 0  # of the first record
+        self.width = self._check_width(separators + 1) if block.data else 0  # of the first record
 
     def kept(self) -> Mask:
         """Which records are rows. With one column, an empty line is how a missing value is written."""
@@ -173,26 +181,15 @@ class Records:
         filler = _among(self.codes, self.layout.separator.encode() + b' \t\r\n"')
         return ~np.logical_and.reduceat(filler, np.column_stack((starts, ends)).ravel())[::2]
 
-    def _check_width(self) -> int:
+    def _check_width(self, widths: Offsets) -> int:
         least, most = self.layout.extent, len(self.layout.fields)
-        separators = self._unquoted(self.layout.separator)
-        first = int(np.count_nonzero(separators[: self.ends[0]]))
-        # Sums in bytes are quick but wrap around, which the total makes up for.
-        if (
-            least <= first + 1 <= most
-            and np.count_nonzero(separators) == first * len(self.ends)
-            and (np.add.reduceat(separators.view(np.uint8), self.starts, dtype=np.uint8) == first % 256).all()
-        ):
-            return first + 1
-
-        places = np.flatnonzero(separators)
-        earlier = np.searchsorted(places, self.starts)
-        widths = np.diff(earlier, append=len(places)) + 1
         ragged = widths < least
         if ragged.any():
             ragged &= self.kept()
         if (long := widths > most).any():
-            ragged[long] = self._filled(places[earlier[long] + most - 1], self.ends[long])
+            places = np.flatnonzero(self._unquoted(self.layout.separator))
+            extra = places[np.searchsorted(places, self.starts[long]) + most - 1]
+            ragged[long] = self._filled(extra, self.ends[long])
         if ragged.any():
             row = ragged.argmax()
             remedy = (
@@ -202,7 +199,7 @@ class Records:
                 f"{self.block.locate(self.starts[row])}: the header has {least} fields, "
                 f"but this row has {widths[row]}. {remedy}"
             )
-        return first + 1
+        return int(widths[0])
 
 
 def _read(data: bytes, width: int, types: dict[int, Any], **options: Any) -> Any:
