@@ -31,7 +31,7 @@ def _blas() -> Any:
 
 
 def singular_values(matrix: np.ndarray) -> np.ndarray:
-    """On one thread where that costs little: BLAS's others spin for a while afterwards, and slow the next fit."""
+    """On one thread where that costs little, since BLAS's others spin afterwards and slow the next fit."""
     if len(matrix) not in _QUIET_SIZES or not _limiting.acquire(blocking=False):
         return np.linalg.svd(matrix, compute_uv=False)
     try:

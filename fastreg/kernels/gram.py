@@ -91,12 +91,12 @@ def _multiply_panel(
     cells: np.ndarray,
     bounds: np.ndarray,
     lines: np.ndarray,
+    cursor: int,
     pace: int,
 ) -> int:
     """Add the panel's products to the cells, prefetching `lines`. Returns where the prefetch cursor ends."""
     slabs, q = cells.shape[0], cells.shape[1]
     weighted, extended = options & WEIGHTED != 0, options & EXTENDED != 0
-    cursor = 0
     for block in range(0, q, _BLOCK):
         end = min(block + _BLOCK, q)
         for group in range((end + HELD - 1) // HELD):
@@ -184,7 +184,9 @@ def accumulate(
         if fresh:
             for r in range(height):
                 panel[r] = 1.0
-        length, _ = pack(blocks, top, rows, notes[SHIFT], panel, pitch, (lines, 0))
+        if not surveying:
+            pace = next_panel(lines, listed, cursor, pace)
+        length, cursor = pack(blocks, top, rows, notes[SHIFT], panel, pitch, (lines, pace))
         top, dropped, fresh = top + rows, 0, rows < height
         if options & DROP_MISSING:
             if mark_nonfinite(panel, pitch, m + weighted, length):
@@ -228,8 +230,7 @@ def accumulate(
             for j in range(m + 1):
                 bounds[j] = 2 * math.sqrt(weighted_dot(panel, j * pitch, j * pitch, weights, length))
 
-        pace = next_panel(lines, listed, cursor, pace)
-        cursor = _multiply_panel(panel, pitch, length, options, cells, bounds, lines, pace)
+        cursor = _multiply_panel(panel, pitch, length, options, cells, bounds, lines, cursor, pace)
 
         for j in range(m + 1):
             square = cells[min(j // HELD, cells.shape[0] - 1), j, j % HELD]

@@ -130,7 +130,7 @@ def pack(
 ) -> tuple[int, int]:
     """Fill the panel from column 1 on, padded with zeros to whole vectors.
 
-    Returns the padded length, and the prefetch cursor. `ahead` is (lines, pace), or empty.
+    Returns the padded length, and the prefetch cursor. `ahead` is (lines, pace).
     """
     column, cursor = 0, 0
     for index in range(count_blocks(blocks)):

@@ -27,7 +27,7 @@ def _count_bits(_: Code, bits: Value) -> Any:
 
 @kernel
 def delimit(data: np.ndarray, quotes: np.ndarray, end: int, separator: int, out: np.ndarray) -> int:
-    """For each `end` byte outside the quotes, write its offset and the separators since the last one to `out`.
+    """For each `end` byte outside the quotes, write its offset and its record's separators to `out`.
 
     Returns how many there are. `quotes` holds the offsets that open and close values, alternately.
     """
