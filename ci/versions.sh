@@ -9,4 +9,4 @@ resolution=$([ "$1" = oldest ] && echo lowest-direct || echo highest)
 uv venv --quiet --python "$2" "$scratch"
 uv pip install --quiet --compile-bytecode --python "$scratch" --resolution "$resolution" -e ".[test]"
 uv pip list --python "$scratch" | grep -E '^(numba|numpy|scipy|polars|pandas|pyarrow|scikit-learn|dask|matplotlib) '
-"$scratch/bin/pytest" -q -n auto
+"$scratch/bin/pytest" -q -n auto --tb=short

@@ -27,7 +27,9 @@ from fastreg.results.robust import KINDS
 from fastreg.solvers.optim import METHODS
 from fastreg.sources.files import Files, expand
 from fastreg.sources.files.common import polars
+from fastreg.sources.files.parquet import is_parquet
 from fastreg.sources.frames import check_columns
+from fastreg.sources.matrices import as_matrix
 from fastreg.sources.modelled import reopen_table
 from fastreg.sources.tables import FileStream
 
@@ -37,7 +39,8 @@ _STATISTICS = ("sigma", "r2", "adj_r2", "fvalue", "f_pvalue", "loglik", "aic", "
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"fastreg: {printable(message)}. See {self.prog} --help.\n")
+        hint = " Put quotes around a glob or a formula." * message.startswith("unrecognized")
+        self.exit(2, f"fastreg: {printable(message)}.{hint} See {self.prog} --help.\n")
 
 
 def _parser() -> _Parser:
@@ -87,6 +90,10 @@ def _parser() -> _Parser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(
+            errors="backslashreplace"
+        )  # a name that the locale lacks must not lose the fit
     try:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("default", fastreg.FitWarning)
@@ -185,20 +192,30 @@ def _whole_stdout() -> Iterator[IO[bytes]]:
 
 def _predict(options: argparse.Namespace) -> None:
     _check_outputs([options.output], [options.model, *expand(options.data)])
+    if options.output and (is_parquet(options.output) or options.output.lower().endswith(".gz")):
+        raise ValueError(f"predict writes plain CSV, so {options.output} would be misnamed. End it in .csv.")
     fit = fastreg.load(options.model)
     schema = fit.moments._schema
     if schema.design is None:
         columns = list(schema.predictor_names)
-        stream: Any = FileStream(Files(options.data, columns, numeric=columns), None)
+        stream: Any = FileStream(Files(options.data, columns, numeric=columns, gaps=True), None)
     else:
         columns, stream = schema.design.columns(False), reopen_table(options.data, schema.design, False)
+    weights = schema.design and schema.design.weights
+    if options.interval != "prediction" or weights not in stream.names:
+        weights = None
+    columns += [weights] * (weights not in (None, *columns))
     check_columns(columns, stream.names, options.data)
     # The prefix also keeps a spreadsheet from taking a response's name for a formula.
     suffixes = [""] if schema.vector else [f"_{name}" for name in schema.response_names]
     with atomic_write(options.output) if options.output else _whole_stdout() as output:
         for index, frame in enumerate(stream.frames(columns)):
             if options.interval:
-                parts = fit.predict_interval(frame, kind=options.interval, level=options.level)._asdict()
+                precision = weights and as_matrix(frame, "weights", [weights])
+                limits = fit.predict_interval(
+                    frame, kind=options.interval, level=options.level, weights=precision
+                )
+                parts = limits._asdict()
             else:
                 parts = {"fit": fit.predict(frame)}
             table = {

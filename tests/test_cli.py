@@ -53,6 +53,16 @@ def test_save_plot_and_predict(run, formula, tmp_path):
     assert_allclose(np.genfromtxt(out.splitlines()[1:], delimiter=",").T, expected)
 
 
+def test_predict_uses_the_files_weights_and_keeps_rows_of_missing_values(run, tmp_path):
+    fit = fastreg.lm("y ~ x", "data.csv", weights="w")
+    fit.save("model.json")
+    (tmp_path / "new.csv").write_text("x,w\n1,100\n\n,\n2,0.5\n")
+    _, out, err = run("predict", "model.json", "new.csv", "--interval", "prediction")
+    expected = fit.predict_interval({"x": [1, np.nan, 2]}, weights=[100, 1, 0.5])
+    assert_allclose(np.genfromtxt(out.splitlines()[1:], delimiter=",").T, expected)
+    assert not err
+
+
 def test_predict_streams_a_row_for_each_row_of_an_array_model(run, tmp_path):
     fastreg.fit({"x": [1, 2, 3]}, {"=y": [2, 4, 6], "z": [0, 1, 2]}).save("model.json")
     (tmp_path / "new.csv").write_text("x\n" + "5\n" * 300_000)

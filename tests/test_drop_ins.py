@@ -130,7 +130,7 @@ def test_minimum_norm_beside_a_column_in_tiny_units():
     assert model.rank_ == 3
 
 
-@pytest.mark.parametrize("model", [LinearRegression(), Ridge([1.0, 300.0])], ids=str)
+@pytest.mark.parametrize("model", [LinearRegression(), Ridge(np.array([1.0, 300.0]))], ids=str)
 def test_partial_fit_equals_fit(model):
     X, Y = problem(200_000, 4, responses=2)
     X = pd.DataFrame(X, columns=list("abcd"))

@@ -47,7 +47,7 @@ def test_everything_that_r_gives(name, library):
     same(fit.predict(convert(new)), predictions["fit"], 1e-14)
     for key, options in (
         ("confidence", {"kind": "confidence"}),
-        ("prediction", {}),
+        ("prediction", {"weights": 1}),
         ("prediction_weighted", {"weights": new.get(case["weights"])}),
     ):
         if predictions[key]:
@@ -106,6 +106,14 @@ def test_a_quiet_groups_robust_error_keeps_its_digits():
     noisy = np.arange(100_000) % 2
     y = np.random.default_rng(0).normal(size=len(noisy)) * np.where(noisy, 1, 1e-8)
     assert_allclose(fastreg.fit(noisy, y, se="HC0").stderr[0], y[::2].std() / np.sqrt(50_000), rtol=1e-6)
+
+
+def test_prediction_limits_after_a_weighted_fit_assume_weight_one_and_say_so():
+    X, y = problem(30, 1)
+    fit = fastreg.fit(X, y, weights=np.full(30, 1000))
+    assert_allclose(fit.predict_interval(X, weights=1000), fastreg.fit(X, y).predict_interval(X))
+    with pytest.warns(fastreg.FitWarning, match="weight 1"):
+        assert_allclose(fit.predict_interval(X), fit.predict_interval(X, weights=1))
 
 
 def test_dropped_rows_leave_gaps_and_no_clusters():

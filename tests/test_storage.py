@@ -53,7 +53,7 @@ def test_a_fit_comes_back_bit_for_bit(name, route, tmp_path):
     for read in (
         lambda f: f.params,
         lambda f: f.cov,
-        lambda f: f.predict_interval(new),
+        lambda f: f.predict_interval(new, weights=2),
         lambda f: f.history and f.history.cost,
     ):
         assert_array_equal(read(back), read(fit))
@@ -64,7 +64,9 @@ def test_format_1_still_opens_whole():
     saved, fresh = fastreg.load(FORMAT_1), rich_fit()
     assert (saved.names, saved.solver, saved.nobs) == (fresh.names, fresh.solver, 40)
     assert_allclose(saved.cov, fresh.cov, rtol=1e-8)
-    assert_allclose(saved.predict_interval(TABLE), fresh.predict_interval(TABLE), rtol=1e-8)
+    assert_allclose(
+        saved.predict_interval(TABLE, weights=2), fresh.predict_interval(TABLE, weights=2), rtol=1e-8
+    )
     assert_allclose(saved.history.cost[:5], fresh.history.cost[:5])
     assert_allclose(
         fastreg.solve(saved.moments + fresh.moments).params, fastreg.solve(fresh.moments).params, rtol=1e-10
@@ -133,6 +135,6 @@ def test_any_edit_gives_a_fit_or_a_clear_error(tmp_path_factory, data, value):
         return
     assert "Coefficients" in fit.summary()
     try:
-        assert fit.predict_interval(TABLE).fit.shape == (40,)
+        assert fit.predict_interval(TABLE, weights=2).fit.shape == (40,)
     except ValueError as error:
-        assert "never saw" in str(error)
+        assert "never saw" in str(error) or "no column" in str(error)

@@ -89,6 +89,9 @@ def test_errors_name_the_line(tmp_path):
     path.write_text("y,x,w\n1,1,1\n\n2,3,1\n3,4,-2\n")
     with pytest.raises(ValueError, match=r"'w' is -2 in .*bad.csv, line 5"):
         fastreg.lm("y ~ x", path, weights="w")
+    path.write_text("name,x,y\na,1,2\nb,2,5\nc,3,5\nTotal,6,12\n")
+    with pytest.raises(ValueError, match=r"line 5: .* total"):
+        fastreg.lm("y ~ x", path)
     path.write_text("y,x\n")
     with pytest.raises(ValueError, match="no rows"):
         fastreg.lm("y ~ x", path)

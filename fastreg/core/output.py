@@ -11,8 +11,9 @@ from typing import BinaryIO
 
 @contextmanager
 def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    target = Path(path).expanduser().resolve()
-    if target.exists() and not target.is_file():
+    given = Path(path).expanduser()
+    target = given.resolve()
+    if given.exists() and not given.is_file():
         raise ValueError(f"{path} is not a regular file. Give the name of a file to write.")
     scratch = target.with_name(f".fastreg-{secrets.token_hex(6)}.tmp")
     try:

@@ -66,7 +66,8 @@ def bind(call: Call) -> dict[str, Any]:
         known = [name for name in _PARAMETERS if name[0].isalpha()]
         name = call.function.rpartition(".")[2] if call.function.startswith("np.") else call.function
         raise ValueError(
-            f"formula calls {call.function}(), which is not available there. {suggestion(name, known)}"
+            f"formula calls {call.function}(), which formulas do not have. Compute such a column beforehand. "
+            f"{suggestion(name, known)}"
         )
     given = [*zip(parameters, call.arguments, strict=False), *call.keywords]
     bound = parameters | dict(given)

@@ -68,8 +68,14 @@ def _unquote(token: str) -> str:
 class _Parser:
     def __init__(self, text: str) -> None:
         self.text, self.at = text, 0
-        found = (match for match in _TOKEN.finditer(text) if match.lastgroup != "space")
-        self.tokens = [(str(m.lastgroup), "^" if m[0] == "**" else m[0], m.start()) for m in found]
+        self.tokens = []
+        for match in _TOKEN.finditer(text):
+            if match.lastgroup != "space":
+                self.tokens.append(
+                    (str(match.lastgroup), "^" if match[0] == "**" else match[0], match.start())
+                )
+            if match.lastgroup == "stray":
+                break  # it is an error, and each further open quote would search to the end
         self.tokens += [("end", "", len(text))] * 2
 
     @property

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from fastreg.formula.syntax import Call, Chain, Literal, Name, Node, deparse, names_in, parse
 
 MAX_DESIGN_COLUMNS = 5_000
+MAX_ORDER = 32  # variables in one interaction
 _MAX_PAIRS = 2_000_000  # terms looked at while expanding, which bounds the time
 Term = tuple[int, ...]  # sorted places in `variables`
 _Terms = dict[frozenset[int], None]  # an ordered set
@@ -146,7 +147,9 @@ class Terms:
         terms: _Terms = {}
         for a in left:
             row = [a | b for b in right]
-            self._count(sum(map(len, row)) // 8 + len(row))
+            self._count(len(row))
+            if max(map(len, row), default=0) > MAX_ORDER:
+                raise ValueError(f"formula has an interaction of more than {MAX_ORDER} variables. Use fewer.")
             terms.update(dict.fromkeys(row))
             if len(terms) > MAX_DESIGN_COLUMNS:
                 break

@@ -33,7 +33,8 @@ def line(
 
     data : `X, y`, or the table given to `lm`.
     x : the predictor, by name or position. By default it is the first numeric one that varies.
-    level : of the confidence and prediction bands, or None for no bands.
+    level : of the confidence and prediction bands, or None for no bands. After a weighted fit, the
+        prediction band is for a row of average weight.
     """
     which, schema = chosen_response(fit, response), fit.moments._schema
     design, names = schema.design, _candidates(fit)
@@ -66,7 +67,7 @@ def line(
     ax.plot(grid, fitted, label="fit", **LINE)
     if level is not None and not fit._obstacle:
         scale = t_quantile(level, fit._df_tests) * fit._sigma[which]
-        inner, outer = scale * error, scale * np.hypot(error, 1)
+        inner, outer = scale * error, scale * np.hypot(error, fit.nobs**0.5 / fit.moments._root_weight)
         shade = {"color": FITTED, "alpha": 0.25, "linewidth": 0, "label": f"{level * 100:g}% confidence"}
         ax.fill_between(grid, fitted - inner, fitted + inner, **shade)
         ax.plot(grid, fitted + outer, "--", linewidth=1, label=f"{level * 100:g}% prediction", **LINE)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastreg.core.batch import Batch, dense
+from fastreg.core.messages import warn
 from fastreg.results import hypotheses, rowwise, storage
 from fastreg.results.display import Summary, Table
 from fastreg.results.hypotheses import Contrast
@@ -70,11 +71,12 @@ class Fit(Statistics):
         return like_input(fitted[0] if schema.vector else fitted.T, new)
 
     def predict_interval(
-        self, new: Any, *, kind: str = "prediction", level: float = 0.95, weights: Any = 1.0
+        self, new: Any, *, kind: str = "prediction", level: float = 0.95, weights: Any = None
     ) -> Interval:
         """Predictions with limits, for a new observation or, if `kind` is "confidence", for the mean.
 
-        weights : the new observations' precision, one number or one for each row.
+        weights : the new observations' precision, one number or one for each row. As in R it
+            is 1 by default, with a warning if the fit is weighted.
         """
         if kind not in ("prediction", "confidence"):
             raise ValueError(f'kind is {kind!r}. Use "prediction" or "confidence".')
@@ -84,12 +86,20 @@ class Fit(Statistics):
         if isinstance(weights, str):
             raise TypeError("weights is a name. Pass the new rows' weights themselves, such as new[name].")
         if kind == "prediction":
+            if weights is None and self.moments._weighted:
+                warn(
+                    "The fit is weighted, and these limits are for new rows of weight 1. Pass their weights=."
+                )
+            weights = 1.0 if weights is None else weights
             precision = dense(
                 blocks_of(as_matrix([weights] if np.isscalar(weights) else weights, "weights"), slice(None))
             )
-            if precision.shape not in ((1, 1), (fitted.shape[1], 1)) or not (precision > 0).all():
-                raise ValueError("weights must be positive: one number, or one for each new row.")
-            np.sqrt(margin * margin + 1 / precision.T, out=margin)
+            if precision.shape not in ((1, 1), (fitted.shape[1], 1)) or (precision < 0).any():
+                raise ValueError(
+                    "weights must be one number, or one for each new row, and cannot be negative."
+                )
+            with np.errstate(divide="ignore"):
+                np.sqrt(margin * margin + 1 / precision.T, out=margin)
         margin *= quantile * self._error_scale[:, None]
         return Interval(*(self._shaped(values.T) for values in (fitted, fitted - margin, fitted + margin)))
 

@@ -149,7 +149,7 @@ def _schema(part: dict[str, Any]) -> Schema:
         return schema
     design = Design(**part["design"])
     design.check()
-    _require(design.schema[:2] == (p, k), "design")
+    _require(design.schema[:3] == (p, k, vector), "design")
     return schema._replace(design=design)
 
 
@@ -181,6 +181,7 @@ def _build(model: dict[str, Any], kind: type[Loaded]) -> Loaded:
         history = History(_array(history, "iteration", steps).astype(np.int64), *path)
     if robust is not None:
         _require(robust["kind"] in KINDS, "kind of errors")
+        _require(robust["clusters"] is None or 1 < robust["clusters"] <= moments.nobs, "clusters")
         robust = Robust(
             robust["kind"],
             _array(robust, "roots", k, p + 1, p + 1),

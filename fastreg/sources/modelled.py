@@ -69,6 +69,7 @@ def open_table(
     text: Collection[str],
     numeric: Collection[str],
     threads: int | None,
+    gaps: bool = False,
 ) -> Table:
     """The other arguments tell a text file's header and types; see Files."""
     if isinstance(data, Frame | Stream):
@@ -76,7 +77,7 @@ def open_table(
     if is_frame(data):
         return Frame(data)
     if is_path(data):
-        return FileStream(Files(data, mentioned, text, numeric), threads)
+        return FileStream(Files(data, mentioned, text, numeric, gaps), threads)
     if is_instance(data, "polars", "LazyFrame"):
         return LazyStream(data, threads)
     if is_instance(data, "dask.dataframe", "DataFrame"):
@@ -91,7 +92,7 @@ def reopen_table(data: Any, design: Design, observed: bool) -> Table:
     """New data for a fitted design. A file's columns are read as the kinds that they had in the fit."""
     columns = design.columns(observed)
     text = [name for name in columns if design.kinds.get(name, "label") == "label"]
-    return open_table(data, columns, text, [name for name in columns if name not in text], None)
+    return open_table(data, columns, text, [name for name in columns if name not in text], None, gaps=True)
 
 
 def _scan(

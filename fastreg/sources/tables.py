@@ -14,7 +14,6 @@ from fastreg.core import threads
 from fastreg.core.optional import require
 from fastreg.core.source import Result
 from fastreg.sources.files import Files, Piece
-from fastreg.sources.files.common import polars_errors
 from fastreg.sources.frames import Frame
 
 _MOST_READERS = 3  # pieces in flight, which bounds the memory. Polars parses each on all its own threads.
@@ -111,12 +110,9 @@ class LazyStream(PieceStream):
 
     def pieces(self, columns: list[str]) -> Iterator[Piece]:
         query, start = self._select(columns), 0
-        try:
-            for frame in query.collect_batches(chunk_size=max(1024, _LAZY_VALUES // (len(columns) + 1))):
-                yield _loaded(frame, start)
-                start += frame.height
-        except polars_errors() as error:
-            raise ValueError(f"The LazyFrame failed: {error}") from error
+        for frame in query.collect_batches(chunk_size=max(1024, _LAZY_VALUES // (len(columns) + 1))):
+            yield _loaded(frame, start)
+            start += frame.height
         if not start:
             yield _loaded(query.head(0).collect(), 0)
 

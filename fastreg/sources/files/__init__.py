@@ -24,6 +24,7 @@ class Files:
     mentioned : names by which to recognise a text file's header.
     text : columns to read as labels, whatever they hold.
     numeric : columns that must not be labels.
+    gaps : whether a text row of only separators is a row of missing values, or is skipped.
     """
 
     def __init__(
@@ -32,6 +33,7 @@ class Files:
         mentioned: Iterable[str],
         text: Iterable[str] = (),
         numeric: Iterable[str] = (),
+        gaps: bool = False,
     ) -> None:
         given = [path] if isinstance(path, str | os.PathLike) else path
         paths = [found for each in given for found in expand(os.fspath(each))]
@@ -43,7 +45,7 @@ class Files:
                 f"{formats[True]} is Parquet but {formats[False]} is not. "
                 "Choose one format with a pattern such as *.parquet."
             )
-        self._reader = ParquetFiles(paths) if True in formats else TextFiles(paths, set(mentioned))
+        self._reader = ParquetFiles(paths) if True in formats else TextFiles(paths, set(mentioned), gaps)
         self._text, self._numeric = set(text), set(numeric)
         self.names: list[str] = self._reader.names
         self.size: int = sum(map(os.path.getsize, paths))

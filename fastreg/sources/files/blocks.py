@@ -23,6 +23,7 @@ RECORD_BYTES = 1 << 23  # the longest record; an unclosed quote must not pull in
 
 QUOTE, NEWLINE = b'"\n'
 FIELD_END, RECORD_END = "\x1f", "\x1e"
+TOTAL = re.compile(rb'[\s",;|]*((?:grand )?totals?):?"? *[,;|\t]', re.IGNORECASE)
 UNCLOSED = 'a quote opens here and does not close at the end of a value. Inside a value, write " as "".'
 
 Offsets = NDArray[np.intp]
@@ -74,6 +75,14 @@ def blocks(layout: Layout) -> Iterator[Block]:
             if not data and len(rest) > RECORD_BYTES:
                 raise ValueError(f"{layout.locate(offset)}: this row is longer than {RECORD_BYTES:,} bytes.")
 
+            if (
+                last
+                and (total := TOTAL.match(data, line := data.rfind(b"\n", 0, -1) + 1))
+                and data.count(total[1]) == 1
+            ):
+                raise ValueError(
+                    f"{layout.locate(offset + line)}: this last row looks like a total, not data. Delete it."
+                )
             if data or last:
                 reached = os.path.getsize(layout.path) if last else disk.tell()
                 yield Block(layout, offset, data, quotes, regular, reached - counted)
@@ -130,13 +139,14 @@ class Records:
         self.codes = np.frombuffer(block.data, np.uint8)
         self.ends, separators = _delimit(self.codes, block.quotes, NEWLINE, ord(self.layout.separator))
         self.starts = np.concatenate(([0], self.ends + 1))[:-1]
-        self.width = self._check_width(separators + 1) if block.data else 0  # of the first record
+        self.widths = separators + 1
+        self.width = self._check_width(self.widths) if block.data else 0  # of the first record
 
-    def kept(self) -> Mask:
+    def kept(self, gaps: bool = False) -> Mask:
         """Which records are rows. With one column, an empty line is how a missing value is written."""
         if self.layout.extent == 1:
             return np.ones(len(self.ends), bool)
-        return self._filled(self.starts, self.ends)
+        return self._filled(self.starts, self.ends) | (gaps & (self.widths >= self.layout.extent))
 
     def parse(self, types: dict[int, Any], **options: Any) -> Any:
         """The columns at the keys of `types`, parsed directly, or None if that is not possible."""
@@ -193,7 +203,9 @@ class Records:
         if ragged.any():
             row = ragged.argmax()
             remedy = (
-                f"Quote values that hold {self.layout.separator!r}." if long[row] else "Fix or delete it."
+                f"Quote values that hold {self.layout.separator!r}, and name every column."
+                if long[row]
+                else "Fix or delete it."
             )
             raise ValueError(
                 f"{self.block.locate(self.starts[row])}: the header has {least} fields, "

@@ -61,13 +61,17 @@ def decode(data: bytes, layout: Layout, offset: int) -> str:
         return data.decode()
     except UnicodeDecodeError as error:
         where = layout.locate(offset + error.start)
-        raise ValueError(f"{where}: this is not UTF-8 text. Save the file as CSV in UTF-8.") from None
+        raise ValueError(
+            f"{where}: this is not UTF-8 text. Unzip it if need be, or save it as CSV in UTF-8."
+        ) from None
 
 
 def find_layout(path: str, mentioned: set[str]) -> Layout:
     """Take the first line that has the `mentioned` names as the header, or else the likeliest line."""
     with opened(path) as (stream, _):
         head = stream.read(HEAD_BYTES)
+    if b"\0" in head[:256]:
+        raise ValueError(f"{path} is not UTF-8 text. Unzip it if need be, or save it as CSV in UTF-8.")
     newline = b"\r" if b"\r" in head and b"\n" not in head else b"\n"
     best = Layout(path, newline, SEPARATORS[0], [], 0)
     if len(head) == HEAD_BYTES:
@@ -110,6 +114,4 @@ def find_layout(path: str, mentioned: set[str]) -> Layout:
         start = end
     if not best.extent:
         raise ValueError(f"{path} is empty, or has no header in its first {HEAD_LINES} lines.")
-    if any("\0" in field for field in best.fields):
-        raise ValueError(f"{path} is not UTF-8 text. Save the file as CSV in UTF-8.")
     return best

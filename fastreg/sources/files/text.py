@@ -26,7 +26,8 @@ class Plan:
 class TextFiles:
     """Files that share column names, though not necessarily their order or layout."""
 
-    def __init__(self, paths: list[str], mentioned: set[str]) -> None:
+    def __init__(self, paths: list[str], mentioned: set[str], gaps: bool) -> None:
+        self._gaps = gaps
         self._layouts = [find_layout(path, mentioned) for path in paths]
         self._kinds: dict[str, Kind] = {}
         self.names = [name for name in self._layouts[0].fields if name]
@@ -40,7 +41,9 @@ class TextFiles:
             plan = None
             for block in blocks(layout):
                 plan = plan or _plan(block, kinds, numeric)
-                yield Piece(block.size, partial(_read, block, plan), partial(_locate, block))
+                yield Piece(
+                    block.size, partial(_read, block, plan, self._gaps), partial(_locate, block, self._gaps)
+                )
 
     def _learn_kinds(self, columns: set[str], numeric: set[str]) -> None:
         """Pin each column's kind from the first block in which it has a value."""
@@ -74,7 +77,7 @@ def _plan(sample: Block, kinds: dict[str, Kind], numeric: set[str]) -> Plan:
     return Plan(kinds, numeric, positions, mark, missing)
 
 
-def _read(block: Block, plan: Plan) -> Any:
+def _read(block: Block, plan: Plan, gaps: bool) -> Any:
     pl, records = polars(), Records(block)
     # Semicolons are what spreadsheets write where the comma is the decimal mark.
     mark = plan.mark or ("," if block.layout.separator == ";" else ".")
@@ -110,12 +113,12 @@ def _read(block: Block, plan: Plan) -> Any:
         columns[name] = column
     frame = pl.DataFrame(columns)
     # An empty record leaves a null in every column.
-    return frame.filter(pl.Series(records.kept())) if all(each.has_nulls() for each in frame) else frame
+    return frame.filter(pl.Series(records.kept(gaps))) if all(each.has_nulls() for each in frame) else frame
 
 
-def _locate(block: Block, row: int) -> str:
+def _locate(block: Block, gaps: bool, row: int) -> str:
     records = Records(block)
-    return block.locate(records.starts[records.kept()][row])
+    return block.locate(records.starts[records.kept(gaps)][row])
 
 
 def _in_formula(name: str) -> str:
