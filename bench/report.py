@@ -102,7 +102,7 @@ def _chart(results):
         rows = [row for row in rows if not row.name.startswith(("naive", "reading"))]
         colours = ["#c0392b" if row.name == "fastreg" else "#9aa7b4" for row in rows]
         bars = ax.barh([row.name for row in rows], [row.seconds * 1e3 for row in rows], color=colours)
-        ax.bar_label(bars, "{:,.0f} ms", padding=3, fontsize=9)
+        ax.bar_label(bars, fmt="{:,.0f} ms", padding=3, fontsize=9)
         ax.set(
             title=case,
             xticks=[],
