@@ -2,7 +2,6 @@
 
 import platform
 import re
-import sys
 from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +11,7 @@ from fastreg.kernels.policy import LANES
 
 DOCS = Path(__file__).parents[1] / "docs"
 PACKAGES = "numba numpy scipy polars pandas scikit-learn scikit-learn-intelex"
-PACKAGES += " statsmodels polars-ds pyfixest dask torch triton"
+PACKAGES += " statsmodels polars-ds pyfixest dask"
 
 
 class Result(NamedTuple):
@@ -36,8 +35,6 @@ def machine():
     cpu = (
         f"{fields['model name']} (family {fields['cpu family']})" if len(fields) == 2 else platform.machine()
     )
-    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
-        cpu = f"{torch.cuda.get_device_name()}; {cpu}"
     installed = {package.name.replace("_", "-"): package.version for package in metadata.distributions()}
     versions = ", ".join(f"{name} {installed[name]}" for name in PACKAGES.split() if name in installed)
     return f"{cpu}, {usable_cpus()} CPUs, {LANES} lanes. Python {platform.python_version()}, {versions}."

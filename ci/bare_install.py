@@ -5,12 +5,6 @@ from pathlib import Path
 
 import fastreg
 
-
-class GpuArray:
-    def __dlpack_device__(self):
-        return 2, 0
-
-
 assert files("fastreg").joinpath("py.typed").is_file()
 fit = fastreg.lm("y ~ x + g", {"y": [1, 2, 4, 9, 8], "x": [1, 2, 3, 4, 5], "g": list("ababa")}, se="HC1")
 assert "gb" in fit.summary()
@@ -20,7 +14,6 @@ for use, packages in (
     (lambda: fastreg.lm("y ~ x", "data.csv"), "polars pyarrow tqdm"),
     (lambda: fastreg.plot, "matplotlib"),
     (lambda: fastreg.sklearn, "scikit-learn"),
-    (lambda: fastreg.fit(GpuArray(), [1]), "torch triton"),
 ):
     try:
         use()

@@ -39,7 +39,7 @@ def fit(
 ) -> Fit:
     """Fit y to the columns of X by least squares.
 
-    X : (n, p), or (n,) for one column: an array, list, data frame, Dask array or tensor of real numbers.
+    X : (n, p), or (n,) for one column: an array, list, data frame, Dask array or CPU tensor of real numbers.
     y : (n,), or (n, k) for several responses.
     weights : (n,) precision weights. A row of weight 0 is not an observation.
     intercept : whether to fit one. Pass False if X has its own column of ones.

@@ -14,8 +14,7 @@ from fastreg.core.source import ONE_BATCH
 from fastreg.kernels.rows import SUMS
 from fastreg.solvers.problem import check_positive
 from fastreg.sources.dispatch import open_arrays, required
-from fastreg.sources.gpu import DeviceArrays
-from fastreg.sources.tensors import as_tensor, like_input
+from fastreg.sources.tensors import is_tensor, like_input, tensor_reader
 
 _FLOAT, _ZERO = np.dtype(float), np.zeros(1)
 
@@ -76,16 +75,14 @@ def _sums(theta: Any, X: Any, y: Any, intercept: bool, gradient: bool) -> tuple[
     given = _as_theta(theta, source.schema.p, source.schema.k, intercept)
     M = np.zeros((source.schema.k, source.schema.p + 1))
     M[:, 0 if intercept else 1 :] = given.T
-    found = source.sum_residuals(M, gradient) if isinstance(source, DeviceArrays) else None
-    sums, rows = found or source.fold_in_place(partial(_batch_sums, M, gradient), _add)
+    sums, rows = source.fold_in_place(partial(_batch_sums, M, gradient), _add)
     if not rows:
         raise ValueError("The data has no rows. X and y need at least one.")
     return given, sums, rows
 
 
 def _as_theta(theta: Any, p: int, k: int, intercept: bool) -> np.ndarray:
-    tensor = as_tensor(theta)
-    given = np.asarray(theta if tensor is None else tensor.double().numpy(force=True))
+    given = np.asarray(tensor_reader(theta, "theta")[0](slice(None)) if is_tensor(theta) else theta)
     if given.dtype.kind not in "fiub":
         raise TypeError(f"theta is {theta!r}. Pass real numbers.")
     count = p + bool(intercept)

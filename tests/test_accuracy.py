@@ -27,10 +27,10 @@ def test_nist_coefficients_reach_the_ceiling(name):
 
 @needs_data
 @pytest.mark.parametrize("name", NIST)
-def test_nist_repeated_to_a_million_rows_whole_and_merged(name, place):
+def test_nist_repeated_to_a_million_rows_whole_and_merged(name):
     case, X, y, certified = nist(name)
     copies = 1_000_000 // len(y)
-    X, y = place(np.tile(X, (copies, 1))), place(np.tile(y, copies))
+    X, y = np.tile(X, (copies, 1)), np.tile(y, copies)
     cuts = [0, 7, 100_003, 600_000, len(y)]
     parts = sum(fastreg.moments(X[a:b], y[a:b]) for a, b in pairwise(cuts))
     for moments in (fastreg.moments(X, y), parts):
@@ -59,23 +59,23 @@ def test_nist_statistics_have_the_digits_that_float64_inputs_allow(name):
 @pytest.mark.parametrize("rows", [40, 30_000])
 @pytest.mark.parametrize("offset", [0, 1e4])
 @pytest.mark.parametrize("weighted", [False, True])
-def test_eleven_digits_at_any_conditioning(condition, rows, offset, weighted, place):
+def test_eleven_digits_at_any_conditioning(condition, rows, offset, weighted):
     rng = np.random.default_rng([rows, int(condition), weighted])
     X = conditioned(rng, rows, 6, condition) + offset
     y = X @ rng.normal(size=6) + rng.normal(size=rows) * rng.choice([1, 0.01])
     w = rng.lognormal(size=rows) if weighted else None
-    fit = fastreg.fit(place(X), place(y), weights=place(w))
+    fit = fastreg.fit(X, y, weights=w)
     params, rss, _ = exact_fit(X, y, w)
     assert slope_digits(fit.coef, params[1:], X, y) >= 11
     assert digits(fit.rss, rss) >= 9
 
 
 @pytest.mark.parametrize("condition", [10, 60, 120, 1e5])
-def test_eleven_digits_when_rounding_errors_repeat(condition, place):
+def test_eleven_digits_when_rounding_errors_repeat(condition):
     rng = np.random.default_rng(3)
     X = conditioned(rng, 16, 3, condition)
     y = X @ [1.0, -2, 3] + rng.normal(size=16) / 10
-    fit = fastreg.fit(place(np.repeat(X, 100_000, axis=0)), place(np.repeat(y, 100_000)))
+    fit = fastreg.fit(np.repeat(X, 100_000, axis=0), np.repeat(y, 100_000))
     assert slope_digits(fit.coef, exact_fit(X, y)[0][1:], X, y) >= 11
 
 
@@ -113,11 +113,11 @@ def test_precision_follows_the_conditioning_of_the_whole(condition, precision):
 @pytest.mark.parametrize("heavy", [1e8, 1e16, 1e24])
 @pytest.mark.parametrize("rows", [50, 40_000])
 @pytest.mark.parametrize("count", [1, 3])
-def test_dominant_weights(heavy, rows, count, place):
+def test_dominant_weights(heavy, rows, count):
     rng = np.random.default_rng(1)
     X, y, w = rng.normal(size=(rows, 3)), rng.normal(size=rows), np.ones(rows)
     X[:count], y[:count], w[:count] = X[0], y[0], heavy
-    fit = fastreg.fit(place(X), place(y), weights=place(w))
+    fit = fastreg.fit(X, y, weights=w)
     assert slope_digits(fit.coef, exact_fit(X, y, w)[0][1:], X, y) >= 11
 
 
@@ -135,7 +135,7 @@ def test_ridge_and_no_intercept_match_exact_arithmetic(intercept, ridge):
 
 @pytest.mark.parametrize("scale", [1e-300, 1e-170, 1e-70, 1e70, 1e160, 1e300])
 @pytest.mark.parametrize("scaled", ["X", "y", "weights"])
-def test_any_magnitude_even_after_a_run_of_zeros(scale, scaled, place):
+def test_any_magnitude_even_after_a_run_of_zeros(scale, scaled):
     rng = np.random.default_rng(4)
     data = {
         "X": rng.normal(size=(300_000, 2)),
@@ -145,7 +145,7 @@ def test_any_magnitude_even_after_a_run_of_zeros(scale, scaled, place):
     data[scaled][:200_000] = 0
     plain = fastreg.fit(**data)
     data[scaled] = data[scaled] * scale
-    fit = fastreg.fit(**{name: place(values) for name, values in data.items()})
+    fit = fastreg.fit(**data)
     np.testing.assert_allclose(fit.tvalues, plain.tvalues, rtol=1e-10)
     np.testing.assert_allclose(fit.coef, plain.coef * {"X": 1 / scale, "y": scale}.get(scaled, 1), rtol=1e-10)
     assert fit.r2 == pytest.approx(plain.r2, rel=1e-10)

@@ -61,11 +61,11 @@ def test_five_points_with_a_constant_column():
 
 @pytest.mark.parametrize(("rows", "columns"), [(7, 1), (300, 17), (200_001, 3), (20_001, 70)])
 @pytest.mark.parametrize("intercept", [True, False])
-def test_cost_and_gradient_match_numpy(rows, columns, intercept, place):
+def test_cost_and_gradient_match_numpy(rows, columns, intercept):
     X, y = problem(rows, columns)
     A = np.c_[np.ones(rows), X] if intercept else X
     theta = np.linspace(-1, 1, A.shape[1]) + 0.5
-    residuals, data = A @ theta - y, (place(X), place(y))
+    residuals, data = A @ theta - y, (X, y)
     assert cost(theta, *data, intercept=intercept) == pytest.approx(
         residuals @ residuals / (2 * rows), rel=1e-13
     )
@@ -83,16 +83,16 @@ def test_the_cost_takes_what_fit_takes():
     assert_allclose(gradient(theta, X, Y)[:, 2], gradient(theta[:, 2], X, Y[:, 2]))
 
 
-def test_bad_arguments_of_the_cost(place):
+def test_bad_arguments_of_the_cost():
     X, y = problem(40, 2)
     with pytest.raises(ValueError, match=r"needs \(3,\).*intercept=False"):
         cost(np.zeros(2), X, y)
     with pytest.raises(ValueError, match="alpha is -1"):
         gradient_step(np.zeros(3), X, y, -1)
-    assert cost(np.full(3, 1e200), place(X), place(y)) == np.inf
+    assert cost(np.full(3, 1e200), X, y) == np.inf
     X[7, 1] = np.nan
     with pytest.raises(ValueError, match=r"X\[7, 1\]"):
-        gradient(np.zeros(3), place(X), place(y))
+        gradient(np.zeros(3), X, y)
 
 
 @given(st.integers(1, 12), st.integers(0, 99), st.integers(1, 40))

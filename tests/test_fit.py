@@ -30,10 +30,10 @@ def test_textbook_example(by_hand):
 
 @pytest.mark.parametrize("rows", [40, 60_000])
 @pytest.mark.parametrize("intercept", [True, False])
-def test_statistics_match_statsmodels(rows, intercept, place):
+def test_statistics_match_statsmodels(rows, intercept):
     X, y = problem(rows, 4)
     w = np.random.default_rng(1).uniform(0.1, 3, rows)
-    fit = fastreg.fit(place(X), place(y), weights=place(w), intercept=intercept)
+    fit = fastreg.fit(X, y, weights=w, intercept=intercept)
     theirs = sm.WLS(y, sm.add_constant(X) if intercept else X, w).fit()
     names = {"stderr": "bse", "rss": "ssr", "r2": "rsquared", "adj_r2": "rsquared_adj", "loglik": "llf"}
     for name in ("params", "tvalues", "pvalues", "fvalue", "f_pvalue", "nobs", *names):
@@ -45,13 +45,13 @@ def test_statistics_match_statsmodels(rows, intercept, place):
 
 @pytest.mark.parametrize("dtype", ["f8", "f4", "f2", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1", "?"])
 @pytest.mark.parametrize("columns", [5, 70])
-def test_any_dtype(dtype, columns, place):
+def test_any_dtype(dtype, columns):
     rng = np.random.default_rng(0)
     X = rng.integers(-100 * (dtype[0] in "fi"), 2 if dtype == "?" else 100, (9001, columns)).astype(dtype)
     y, w = rng.normal(size=len(X)), rng.integers(1, 4, len(X)).astype(dtype)
-    fit = fastreg.fit(place(X), place(y), weights=place(w))
+    fit = fastreg.fit(X, y, weights=w)
     assert_allclose(fit.params, by_lapack(X, y, w.astype(float)), atol=1e-12)
-    assert_allclose(fit.predict(place(X)).tolist(), fit.intercept + X.astype(float) @ fit.coef, atol=1e-12)
+    assert_allclose(fit.predict(X).tolist(), fit.intercept + X.astype(float) @ fit.coef, atol=1e-12)
 
 
 def memory_mapped(X, folder):
@@ -91,22 +91,22 @@ def test_every_layout_gives_the_same_bits(layout, columns, tmp_path):
 
 @pytest.mark.parametrize("columns", [1, 2, 6, 13, 14, 15, 30, 31, 62, 63, 97, 203])
 @pytest.mark.parametrize("responses", [1, 6])
-def test_every_width_with_weights_and_missing_values(columns, responses, place):
+def test_every_width_with_weights_and_missing_values(columns, responses):
     X, y = problem(12_345, columns, responses=responses)
     w = np.random.default_rng(2).uniform(size=len(X))
-    assert_allclose(fastreg.fit(place(X), place(y)).params, by_lapack(X, y), atol=1e-11)
+    assert_allclose(fastreg.fit(X, y).params, by_lapack(X, y), atol=1e-11)
     X[:500:2, -1] = y[1::97, 0] = w[3::1001] = np.nan
     w[5::7] = 0
     complete = ~np.isnan(X[:, -1] + y[:, 0] + w)
-    fit = fastreg.fit(place(X), place(y), weights=place(w), missing="drop")
+    fit = fastreg.fit(X, y, weights=w, missing="drop")
     assert_allclose(fit.params, by_lapack(X[complete], y[complete], w[complete]), atol=1e-11)
     assert (fit.nobs, fit.moments.dropped) == (np.sum(w[complete] > 0), np.sum(~complete))
 
 
 @pytest.mark.parametrize("responses", [2, 60, 1500])
-def test_several_responses_equal_separate_fits(responses, place):
+def test_several_responses_equal_separate_fits(responses):
     X, Y = problem(3000, 5, responses=responses)
-    together, last = fastreg.fit(place(X), place(Y)), fastreg.fit(X, Y[:, -1])
+    together, last = fastreg.fit(X, Y), fastreg.fit(X, Y[:, -1])
     for name in ("params", "intercept", "stderr", "cov", "pvalues", "rss", "r2", "fvalue", "bic"):
         assert getattr(together, name).shape == (*np.shape(getattr(last, name)), responses)
         assert_allclose(getattr(together, name)[..., -1], getattr(last, name), rtol=1e-9, err_msg=name)
@@ -248,9 +248,9 @@ def test_bad_input(arguments, error, message):
 @pytest.mark.parametrize(
     ("value", "where"), [(np.nan, "X"), (-np.inf, "y"), (-1, "weights"), (np.nan, "weights")]
 )
-def test_the_first_bad_row_of_many_is_named(value, where, place):
+def test_the_first_bad_row_of_many_is_named(value, where):
     X, y = problem(900_000, 1)
     data = {"X": X[:, 0], "y": y, "weights": np.ones(len(y))}
     data[where][[654_321, 654_399, 880_000]] = value
     with pytest.raises(ValueError, match=rf"{where}\[654321\]"):
-        fastreg.fit(**{name: place(values) for name, values in data.items()})
+        fastreg.fit(**data)

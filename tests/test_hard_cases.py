@@ -41,9 +41,9 @@ CASES = {
 
 
 @pytest.fixture(params=[1, 4000], ids=["small", "large"])
-def fit(request, place):
+def fit(request):
     def repeated(values):
-        return place(np.concatenate([np.asarray(values)] * request.param))
+        return np.concatenate([np.asarray(values)] * request.param)
 
     return lambda X, y, **options: fastreg.fit(repeated(X), repeated(y), **options)
 
@@ -56,10 +56,10 @@ def test_known_parameters(name, fit):
     assert result.rank == len(params)
 
 
-def test_nanoseconds_with_noise_stay_in_float64(place):
+def test_nanoseconds_with_noise_stay_in_float64():
     steps = np.arange(200_000)
     y = steps / 2 + 1e4 * np.sin(steps * steps)
-    fit = fastreg.fit(place(1_700_000_000_000_000_000 + steps), place(y))
+    fit = fastreg.fit(1_700_000_000_000_000_000 + steps, y)
     assert fit.precision == "float64"
     assert_allclose(fit.coef, fastreg.fit(steps, y).coef, rtol=1e-13)
 
@@ -98,8 +98,8 @@ def test_ones_by_hand(fit):
         fit(np.c_[np.ones(50), s], y)
 
 
-def test_many_sound_columns(place):
-    result = fastreg.fit(place(UNIFORM), place(UNIFORM.sum(axis=1)))
+def test_many_sound_columns():
+    result = fastreg.fit(UNIFORM, UNIFORM.sum(axis=1))
     assert_allclose(result.params, [0] + [1] * 40, atol=1e-13)
     assert not result.aliased.any()
 
@@ -120,8 +120,8 @@ def test_no_residual_freedom():
     assert "no residual degrees of freedom" in result.summary()
 
 
-def test_zero_weights(place):
-    result = fastreg.fit(place(s), place(1 + 2 * s + e), weights=place(i < 10))
+def test_zero_weights():
+    result = fastreg.fit(s, 1 + 2 * s + e, weights=i < 10)
     assert result.df_residual == 8
     assert_allclose(result.stderr, [0.238805, 0.348130], atol=5e-7)
 
@@ -139,18 +139,18 @@ def test_r2_with_no_intercept():
     assert result.predict([0])[0] == 0
 
 
-def test_nan_or_inf_in_y(place):
+def test_nan_or_inf_in_y():
     y = np.where(i == 3, np.nan, e)
     with pytest.raises(ValueError, match=r'y\[3\] is missing.*row 3.*missing="drop"'):
-        fastreg.fit(place(s), place(y))
-    assert fastreg.fit(place(s), place(y), missing="drop").nobs == 49
+        fastreg.fit(s, y)
+    assert fastreg.fit(s, y, missing="drop").nobs == 49
     with pytest.raises(ValueError, match="inf in row 3"):
-        fastreg.fit(place(np.where(i == 3, np.inf, s)), place(y), missing="drop")
+        fastreg.fit(np.where(i == 3, np.inf, s), y, missing="drop")
 
 
-def test_the_callers_arrays_do_not_change(place):
+def test_the_callers_arrays_do_not_change():
     given = [np.c_[s, c], np.where(i == 3, np.nan, e), 1 + i]
-    X, y, w = (place(values.copy()) for values in given)
+    X, y, w = (values.copy() for values in given)
     fastreg.fit(X, y, weights=w, missing="drop", se="HC3").residuals(X, y)
     for used, original in zip((X, y, w), given, strict=True):
         assert np.array_equal(used.tolist(), original, equal_nan=True)

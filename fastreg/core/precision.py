@@ -19,11 +19,9 @@ def measure(source: Source) -> Moments:
     """
     if not isinstance(source, Slices):
         return source.fold_in_place(measure_batch, Moments._absorb)
-    if not _is_small(source.rows, source.schema):
-        moments = source.shortcut_moments()
-        if moments is None and not _is_clearly_hard(source):
-            moments = source.fold_in_place(partial(sum_batch, extended=False), Moments._absorb)
-        if moments is not None and _is_enough(moments):
+    if not (_is_small(source.rows, source.schema) or _is_clearly_hard(source)):
+        moments = source.fold_in_place(partial(sum_batch, extended=False), Moments._absorb)
+        if _is_enough(moments):
             return moments
     return source.fold_in_place(_sum_extended, Moments._absorb)
 

@@ -5,7 +5,6 @@ from typing import Any, TypeVar
 
 from fastreg.core import threads
 from fastreg.core.batch import Batch, Schema
-from fastreg.core.moments import Moments
 
 Result = TypeVar("Result")
 ONE_BATCH = 1 << 19  # values; a batch must repay waking a thread
@@ -39,10 +38,6 @@ class Slices(Source):
 
     def batch(self, rows: slice) -> Batch:
         raise NotImplementedError
-
-    def shortcut_moments(self) -> Moments | None:
-        """The float64 moments, where the source has a quicker way to them than through batches."""
-        return None
 
     def fold(self, fn: Callable[[Batch], Result], merge: Callable[[Result, Result], Result]) -> Result:
         return self._fold(fn, merge, COPIES)

@@ -8,7 +8,7 @@ from fastreg.core.threads import checkpoint
 from fastreg.kernels import gram
 from fastreg.kernels.policy import LANES
 from fastreg.kernels.prefetch import line_list
-from fastreg.kernels.sums import COLUMN_FACTS, DROPPED, HEAVIEST, ROUNDING, SCALE, SPREAD, TALLIES
+from fastreg.kernels.sums import COLUMN_FACTS, DROPPED, HEAVIEST, ROUNDING, SPREAD, TALLIES
 from fastreg.kernels.tiles import CELL, HELD
 
 # Rows in a panel (bench/test_fit.py). Accuracy needs each lane's chain of additions to stay short.
@@ -36,7 +36,11 @@ def sum_batch(batch: Batch, extended: bool) -> Moments:
         np.zeros((gram.NOTES, room)),
         line_list(rows, height, m),
     )
-    cells, columns, tally = _cells(p, k), np.zeros((COLUMN_FACTS, m + 1)), np.zeros(TALLIES)
+    cells, columns, tally = (
+        np.zeros((p // HELD + 2, m + 1, CELL)),
+        np.zeros((COLUMN_FACTS, m + 1)),
+        np.zeros(TALLIES),
+    )
     step = (_CALL_PRODUCTS // ((m + 1) * (p + 4) * height) + 1) * height
     for start in range(0, rows or 1, step):
         if start:
@@ -82,30 +86,6 @@ def _by_groups(batch: Batch) -> Moments | None:
         [first._columns[:, :p], *(part._columns[:, p:-1] for part in parts), first._columns[:, -1:]]
     )
     return Moments(schema, cross, columns, first._tally, False)
-
-
-def _cells(p: int, k: int) -> np.ndarray:
-    return np.zeros((p // HELD + 2, p + k + 1, CELL))
-
-
-def from_sums(
-    schema: Schema,
-    products: np.ndarray,
-    squares: np.ndarray,
-    shift: np.ndarray,
-    rounding: np.ndarray,
-    tally: np.ndarray,
-) -> Moments:
-    """Moments from the float64 squares of Z = [1, X - shift, Y - shift], and its products with [1, X]."""
-    p, m = schema.p, schema.p + schema.k
-    cells, own = _cells(p, schema.k), np.arange(m + 1)
-    for lane in range(min(HELD, p + 1)):
-        cells[: (p - lane) // HELD + 1, :, lane] = products[:, lane::HELD].T
-    cells[np.minimum(own // HELD, len(cells) - 1), own, own % HELD] = squares
-    cross, columns = np.zeros((2, m, p + 1)), np.zeros((COLUMN_FACTS, m + 1))
-    columns[SCALE], columns[ROUNDING] = 1.0, rounding
-    gram.centre(cells, shift, cross, columns)
-    return Moments(schema, cross, columns, tally, False)
 
 
 def _heavy_and_light(batch: Batch, border: float) -> Moments | None:

@@ -42,7 +42,7 @@ NOTES = 4
 SPARE_COLUMNS = 4 * HELD  # in a panel and in `notes`, beyond m
 
 _BLOCK = 96  # streamed columns that stay in L2 together (bench/test_fit.py, 500 columns)
-RANGE = 1e60  # within this and its inverse, w * x * x and its low part neither overflow nor underflow
+_RANGE = 1e60  # within this and its inverse, w * x * x and its low part neither overflow nor underflow
 FLOAT64_ROUNDING, FLOAT32_ROUNDING = 2.0**-49, 2.0**-24
 
 
@@ -70,7 +70,7 @@ def _choose_origin(blocks: int, m: int, extended: bool, notes: np.ndarray, colum
                 shift = min(most, max(least, notes[BOUND, j]))  # the mean, exactly so for a constant
             elif most / 2 <= least or least / 2 >= most:
                 shift = least  # within a factor of two, subtraction is exact
-        if extended and 0 < size < math.inf and not 1 / RANGE < size < RANGE:
+        if extended and 0 < size < math.inf and not 1 / _RANGE < size < _RANGE:
             scale = math.ldexp(1.0, min(1000, max(-1000, -math.frexp(size)[1])))
         notes[SHIFT, j], columns[SCALE, j] = shift, scale
     j = 0
@@ -234,14 +234,14 @@ def accumulate(
 
         for j in range(m + 1):
             square = cells[min(j // HELD, cells.shape[0] - 1), j, j % HELD]
-            if not square < (math.inf if extended else RANGE**3):
+            if not square < (math.inf if extended else _RANGE**3):
                 return False
-            if square < RANGE**-3 and not extended:
+            if square < _RANGE**-3 and not extended:
                 least, most = extent(panel, j * pitch, weights, length)
                 if least < 0 or most > 0:
                     return False
 
     for j in range(m):
-        if not extended and abs(notes[SHIFT, j]) > 0 and not 1 / RANGE < abs(notes[SHIFT, j]) < RANGE:
+        if not extended and abs(notes[SHIFT, j]) > 0 and not 1 / _RANGE < abs(notes[SHIFT, j]) < _RANGE:
             return False
     return True

@@ -18,7 +18,6 @@ from fastreg.results.model import Model
 from fastreg.results.rowwise import Influence, Interval, collect, open_new, open_observed
 from fastreg.results.statistics import Statistics, t_quantile
 from fastreg.results.summary import brief, summarise
-from fastreg.sources.gpu import DeviceArrays
 from fastreg.sources.matrices import as_matrix, blocks_of, is_small_matrix
 from fastreg.sources.tensors import like_input
 
@@ -64,10 +63,8 @@ class Fit(Statistics):
         schema, model = self.moments._schema, self._model
         if schema.design is None and is_small_matrix(new, schema.p):
             fitted = model.predict(Batch(schema, len(new), (new,)))
-        elif isinstance(source := open_new(schema, new), DeviceArrays):
-            fitted = source.transform(model.shift, model.coefficients)
         else:
-            fitted = collect(source, model.predict, schema.k, in_place=True)
+            fitted = collect(open_new(schema, new), model.predict, schema.k, in_place=True)
         return like_input(fitted[0] if schema.vector else fitted.T, new)
 
     def predict_interval(

@@ -18,7 +18,7 @@ from fastreg.sources.dispatch import open_arrays
 from fastreg.sources.frames import check_columns, is_frame
 from fastreg.sources.matrices import as_matrix
 from fastreg.sources.modelled import modelled, reopen_table
-from fastreg.sources.tensors import as_tensor
+from fastreg.sources.tensors import is_tensor
 
 
 class Interval(NamedTuple):
@@ -45,7 +45,7 @@ def open_new(schema: Schema, new: Any) -> Source:
         new = np.reshape(new, 1)
     source = open_arrays(new, columns=schema.names if is_frame(new) else None)
     if source.schema.p == 1 < schema.p == source.rows and np.ndim(new) == 1:  # one row, given flat
-        return open_arrays(new[None] if as_tensor(new) is not None else np.array([new]))
+        return open_arrays(new[None] if is_tensor(new) else np.array([new]))
     return _checked(source, schema)
 
 

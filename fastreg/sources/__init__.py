@@ -1,1 +1,1 @@
-"""Where rows come from: arrays, frames, files, Dask and the GPU."""
+"""Where rows come from: arrays, frames, files and Dask."""

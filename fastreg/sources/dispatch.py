@@ -8,8 +8,6 @@ from numpy import ndarray
 from fastreg.core.source import Source
 from fastreg.sources.arrays import Arrays
 from fastreg.sources.dask import DaskArrays, is_dask
-from fastreg.sources.gpu import DeviceArrays
-from fastreg.sources.tensors import is_on_gpu
 
 
 def open_arrays(
@@ -21,11 +19,8 @@ def open_arrays(
     threads: int | None = None,
     columns: Sequence[str] | None = None,
 ) -> Source:
-    if type(X) is not ndarray or type(y) is not ndarray:
-        if is_dask(X) or is_dask(y):
-            return DaskArrays(X, y, weights, cluster, drop, columns)
-        if is_on_gpu(X):
-            return DeviceArrays(X, y, weights, cluster, drop, threads)
+    if (type(X) is not ndarray or type(y) is not ndarray) and (is_dask(X) or is_dask(y)):
+        return DaskArrays(X, y, weights, cluster, drop, columns)
     return Arrays(X, y, weights, cluster, drop, threads, columns)
 
 

@@ -19,7 +19,7 @@ from fastreg.core.messages import suggestion
 from fastreg.core.optional import is_instance
 from fastreg.formula.design import Chunk
 from fastreg.kernels.blocks import READABLE
-from fastreg.sources.tensors import as_tensor, tensor_reader
+from fastreg.sources.tensors import is_tensor, tensor_reader
 
 Reader = Callable[[slice], Column]
 
@@ -122,8 +122,8 @@ def open_column(values: Any, subject: str) -> tuple[int, Reader]:
         if not isinstance(values.dtype, np.dtype) or values.dtype.kind == "O":
             return len(values), partial(_read_pandas, getattr(values, "array", values), subject)
         values = values.to_numpy()
-    if (tensor := as_tensor(values)) is not None and tensor.ndim == 1:
-        return len(tensor), tensor_reader(tensor, subject)[0]
+    if is_tensor(values) and values.ndim == 1:
+        return len(values), tensor_reader(values, subject)[0]
     if not isinstance(values, np.ndarray):
         try:
             array = np.asarray(values)

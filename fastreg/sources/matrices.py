@@ -13,7 +13,7 @@ from fastreg.core.optional import is_instance
 from fastreg.core.source import ONE_BATCH
 from fastreg.kernels.blocks import READABLE
 from fastreg.sources.frames import Frame, is_frame, is_series, open_column, read_array
-from fastreg.sources.tensors import as_tensor, tensor_reader
+from fastreg.sources.tensors import is_tensor, tensor_reader
 
 
 class Matrix:
@@ -59,15 +59,14 @@ def as_matrix(value: Any, name: str, columns: Sequence[str] | None = None) -> np
         )
     if hasattr(value, "toarray"):
         raise TypeError(f"{name} is sparse. Pass {name}.toarray(), or use fastreg.sklearn.LinearRegression.")
-    tensor = as_tensor(value)
-    array = tensor if tensor is not None else _as_array(value, name)
+    array: Any = value if is_tensor(value) else _as_array(value, name)
     shape = tuple(array.shape)
     if not 0 < len(shape) < 3:
         raise ValueError(
             f"{name} has shape {shape}. Pass one row for each observation, in one or two dimensions."
         )
-    if tensor is not None:
-        read_tensor, rounding = tensor_reader(tensor, name)
+    if is_tensor(array):
+        read_tensor, rounding = tensor_reader(array, name)
         return Matrix(shape, lambda rows: (read_tensor(rows),), None, np.full(shape[1:] or 1, rounding))
     if array.dtype in READABLE and not is_instance(array, "numpy.ma", "MaskedArray"):
         return np.asarray(array)
