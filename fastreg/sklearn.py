@@ -101,6 +101,11 @@ class _ByMoments:
                 )
         return super().predict(X)  # type: ignore[misc]
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()  # type: ignore[misc]
+        tags.array_api_support = False
+        return tags
+
     def _hand_over(self, X: Any, y: Any, sample_weight: Any) -> Any:
         self.fit_: Fit | None = None
         self._moments: Any = None

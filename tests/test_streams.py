@@ -84,6 +84,12 @@ def test_a_stray_word_is_an_error_unless_the_column_is_a_factor(tmp_path):
     assert fit.predict(path)[-1] == pytest.approx(3)
 
 
+@pytest.mark.parametrize(("formula", "names"), [("y ~ .", ("x", "site")), ("y ~ . - site", ("x",))])
+def test_a_numeric_cluster_column_under_a_dot_stays_numeric(formula, names, tmp_path):
+    (tmp_path / "data.csv").write_text("y,x,site\n1,1,1\n3,2,1\n2,5,2\n7,3,2\n4,4,3\n9,8,3\n")
+    assert fastreg.lm(formula, tmp_path / "data.csv", cluster="site").names[1:] == names
+
+
 def test_errors_name_the_line(tmp_path):
     path = tmp_path / "bad.csv"
     path.write_text("y,x,w\n1,1,1\n\n2,3,1\n3,4,-2\n")

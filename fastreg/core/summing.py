@@ -31,16 +31,9 @@ def sum_batch(batch: Batch, extended: bool) -> Moments:
     if rows < height:
         height = rows + 8 & -8
     room = m + gram.SPARE_COLUMNS
-    work, notes, lines = (
-        np.zeros(room * (height + 8)),
-        np.zeros((gram.NOTES, room)),
-        line_list(rows, height, m),
-    )
-    cells, columns, tally = (
-        np.zeros((p // HELD + 2, m + 1, CELL)),
-        np.zeros((COLUMN_FACTS, m + 1)),
-        np.zeros(TALLIES),
-    )
+    work, notes = np.zeros(room * (height + 8)), np.zeros((gram.NOTES, room))
+    lines, cells = line_list(rows, height, m), np.zeros((p // HELD + 2, m + 1, CELL))
+    columns, tally = np.zeros((COLUMN_FACTS, m + 1)), np.zeros(TALLIES)
     step = (_CALL_PRODUCTS // ((m + 1) * (p + 4) * height) + 1) * height
     for start in range(0, rows or 1, step):
         if start:

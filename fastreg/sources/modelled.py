@@ -37,7 +37,10 @@ def measure_formula(draft: Design, data: Any, drop: bool, threads: int | None) -
         node for node in terms.variables if isinstance(node, Call) and node.function in FACTOR_FUNCTIONS
     )
     may_be_text = set(names_in(*factors)) - numeric
-    text = {draft.cluster or ""} - set(terms.mentioned) - numeric
+    # Clusters are only told apart, so any labels will do, unless the model uses that column too.
+    used = {*names_in(*terms.variables, *terms.offsets, *terms.responses), *numeric}
+    in_dot = terms.dotted and draft.cluster not in terms.mentioned
+    text = set() if in_dot else {draft.cluster or ""} - used
     while True:
         table = open_table(data, terms.mentioned + extra, text, numeric, threads)
         check_columns(terms.mentioned + extra, table.names)
@@ -130,10 +133,8 @@ def modelled(
 
 class _FrameRows(Slices):
     def __init__(self, frame: Frame, design: Design, observed: bool, drop: bool, threads: int | None) -> None:
-        self.selection, self.encode = (
-            frame.select(design.columns(observed)),
-            partial(design.encode, observed=observed, drop=drop),
-        )
+        self.selection = frame.select(design.columns(observed))
+        self.encode = partial(design.encode, observed=observed, drop=drop)
         self.schema, self.rows, self.threads = design.schema, self.selection.rows, threads
         terms = design.terms
         if all(len(term) == 1 for term in terms.terms) and all(
