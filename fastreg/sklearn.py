@@ -83,9 +83,15 @@ class _ByMoments:
         """Predict from `coef_` and `intercept_`."""
         check_is_fitted(self)
         dtypes = _dtypes(X)
-        if dtypes and X.shape[0] * X.shape[1] >= ONE_BATCH and np.size(self.coef_) <= 8 * X.shape[1]:
+        large = bool(dtypes) and X.shape[0] * X.shape[1] >= ONE_BATCH
+        # The kernel trusts the width, and callers may have replaced coef_.
+        if (
+            dtypes
+            and large
+            and (slopes := np.atleast_2d(self.coef_)).shape[1] == X.shape[1]
+            and len(slopes) <= 8
+        ):
             validate_data(self, X, reset=False, skip_check_array=True)
-            slopes = np.atleast_2d(self.coef_)
             M = np.column_stack([np.broadcast_to(self.intercept_, len(slopes)), slopes]).astype(
                 float, order="C"
             )
@@ -95,7 +101,7 @@ class _ByMoments:
                 finite.append(np.isfinite(transform(batch, shift, M, out=out)).all())
 
             fitted = collect(Arrays(X), fill, len(M), in_place=True)
-            if all(finite) and M.shape[1] == X.shape[1] + 1:
+            if all(finite):
                 return (fitted[0] if self.coef_.ndim == 1 else fitted.T).astype(
                     np.result_type(*dtypes, self.coef_), copy=False
                 )

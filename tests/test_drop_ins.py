@@ -164,3 +164,11 @@ def test_in_a_pipeline_and_a_parallel_search():
         for model in (Ridge(), linear_model.Ridge())
     )
     assert_allclose(ours.cv_results_["mean_test_score"], theirs.cv_results_["mean_test_score"])
+
+
+def test_predict_refuses_coefficients_of_another_width():
+    X, y = problem(200_000, 4)
+    model = LinearRegression().fit(X, y)
+    model.coef_ = model.coef_[:1]
+    with pytest.raises(ValueError, match="mismatch"):
+        model.predict(X)
