@@ -12,7 +12,7 @@ from fastreg.core.factor import Factor, factorise
 from fastreg.core.messages import listing, warn
 from fastreg.core.moments import Moments
 from fastreg.core.precision import measure
-from fastreg.core.source import Source
+from fastreg.core.source import NO_ROWS, Source
 from fastreg.core.threads import check_threads
 from fastreg.formula.design import Design
 from fastreg.results import robust
@@ -155,7 +155,7 @@ def _no_rows(sums: Moments) -> str:
         return (
             f"All {sums.dropped:,} rows have a missing value. Leave out the columns that are mostly missing."
         )
-    return "The data has no rows. X and y need at least one."
+    return NO_ROWS
 
 
 def _aliasing(factor: Factor) -> str:

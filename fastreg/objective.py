@@ -10,7 +10,7 @@ import numpy as np
 
 from fastreg.core.batch import Batch, raise_on_bad_value
 from fastreg.core.rows import sum_residuals
-from fastreg.core.source import ONE_BATCH
+from fastreg.core.source import NO_ROWS, ONE_BATCH
 from fastreg.kernels.rows import SUMS
 from fastreg.solvers.problem import check_positive
 from fastreg.sources.dispatch import open_arrays, required
@@ -77,7 +77,7 @@ def _sums(theta: Any, X: Any, y: Any, intercept: bool, gradient: bool) -> tuple[
     M[:, 0 if intercept else 1 :] = given.T
     sums, rows = source.fold_in_place(partial(_batch_sums, M, gradient), _add)
     if not rows:
-        raise ValueError("The data has no rows. X and y need at least one.")
+        raise ValueError(NO_ROWS)
     return given, sums, rows
 
 

@@ -7,16 +7,16 @@ from fastreg.core import threads
 from fastreg.core.batch import Batch, Schema
 
 Result = TypeVar("Result")
+NO_ROWS = "The data has no rows. X and y need at least one."
 ONE_BATCH = 1 << 19  # values; a batch must repay waking a thread
 # The usual least and most values in a batch. Separate columns take longer to hand over than one matrix does.
 MATRIX_VIEWS, COLUMN_VIEWS, COPIES = (1 << 18, 1 << 22), (1 << 20, 1 << 21), (1 << 18, 1 << 19)
 
 
 class Source:
-    """Rows in batches. `rows` is None where they are streamed, and so cannot be counted or sampled."""
+    """Rows in batches."""
 
     schema: Schema
-    rows: int | None = None
 
     def fold(self, fn: Callable[[Batch], Result], merge: Callable[[Result, Result], Result]) -> Result:
         """Merge fn(batch) over at least one batch. The grouping never depends on the thread count."""
@@ -30,7 +30,7 @@ class Source:
 
 
 class Slices(Source):
-    """Rows in memory."""
+    """Rows in memory, which can be counted and sampled."""
 
     rows: int
     threads: int | None = None

@@ -20,12 +20,8 @@ class Model:
         self.p, self.intercept, self.U = p, factor.intercept, factor.U
         self.root_weight, self.whitened_means = moments._root_weight, factor.whitened_means
         means, low, lift = moments.means, moments._low_means, solution.lift
-        if not (factor.intercept or constant_column(factor) is not None):
-            means, low, lift = (
-                0 * means,
-                0 * low,
-                0 * lift,
-            )  # so that a line through the origin meets it exactly
+        if not has_constant(factor):  # so that a line through the origin meets it exactly
+            means, low, lift = 0 * means, 0 * low, 0 * lift
             self.whitened_means = 0 * self.whitened_means
         self.shift, self.low, self.level = means[:p], low[:p], means[p:]
         slopes = solution.params[1:]
@@ -73,9 +69,6 @@ def squares(q: np.ndarray) -> np.ndarray:
     return np.einsum("ij,ij->j", q, q)
 
 
-def constant_column(factor: Factor) -> int | None:
-    """A column of ones added by hand, or any other constant one, that serves as the intercept."""
-    if factor.intercept:
-        return None
-    found = np.flatnonzero(factor.moments._constant & ~factor.aliased)
-    return int(found[0]) if len(found) else None
+def has_constant(factor: Factor) -> bool:
+    """Whether there is an intercept, or a column of ones added by hand that serves as one."""
+    return factor.intercept or bool((factor.moments._constant & ~factor.aliased).any())

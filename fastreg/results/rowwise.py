@@ -44,7 +44,9 @@ def open_new(schema: Schema, new: Any) -> Source:
     if np.isscalar(new) or getattr(new, "ndim", 1) == 0:
         new = np.reshape(new, 1)
     source = open_arrays(new, columns=schema.names if is_frame(new) else None)
-    if source.schema.p == 1 < schema.p == source.rows and np.ndim(new) == 1:  # one row, given flat
+    if (
+        isinstance(source, Slices) and source.schema.p == 1 < schema.p == source.rows and np.ndim(new) == 1
+    ):  # one row, given flat
         return open_arrays(new[None] if is_tensor(new) else np.array([new]))
     return _checked(source, schema)
 

@@ -14,7 +14,7 @@ import numpy as np
 from fastreg.core.factor import Factor
 from fastreg.core.linear import frozen, norm
 from fastreg.core.moments import Moments
-from fastreg.results.model import constant_column
+from fastreg.results.model import has_constant
 from fastreg.results.robust import Robust
 from fastreg.solvers.base import History, Solution, Solver
 
@@ -199,8 +199,7 @@ class Statistics:
     @property
     def _centred(self) -> bool:
         """Whether R^2 and F compare with the mean. In a formula, as in R, only the intercept makes them."""
-        by_hand = self.moments._schema.design is None and constant_column(self._factor) is not None
-        return self._factor.intercept or by_hand
+        return self._factor.intercept if self.moments._schema.design else has_constant(self._factor)
 
     @property
     def _total_norm(self) -> np.ndarray:
