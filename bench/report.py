@@ -6,8 +6,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
-from fastreg.core.threads import usable_cpus
-from fastreg.kernels.policy import LANES
+from fastreg.kernels.simd.policy import LANES
+from fastreg.support.threads import usable_cpus
 
 DOCS = Path(__file__).parents[1] / "docs"
 PACKAGES = "numba numpy scipy polars pandas scikit-learn scikit-learn-intelex"

@@ -5,7 +5,7 @@ import pytest
 
 import fastreg
 from bench.peers import shape
-from fastreg.core.threads import usable_cpus
+from fastreg.support.threads import usable_cpus
 
 
 @lru_cache(1)

@@ -3,16 +3,16 @@
 import importlib
 from types import ModuleType
 
-from fastreg.core.messages import FitWarning
-from fastreg.core.moments import Moments
+from fastreg.estimators.solvers.base import Cholesky
+from fastreg.estimators.solvers.descent import GradientDescent
+from fastreg.estimators.solvers.minimiser import Optim
 from fastreg.fitting import fit, lm, moments, solve
 from fastreg.least_squares import lstsq
+from fastreg.minimise.optim import optim
 from fastreg.objective import cost, gradient, gradient_step
 from fastreg.results.fit import Fit, load
-from fastreg.solvers.base import Cholesky
-from fastreg.solvers.descent import GradientDescent
-from fastreg.solvers.minimiser import Optim
-from fastreg.solvers.optim import optim
+from fastreg.sums.sums import Moments
+from fastreg.support.messages import FitWarning
 
 __version__ = "0.1.0"
 __all__ = [

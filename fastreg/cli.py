@@ -20,18 +20,18 @@ import numpy as np
 
 import fastreg
 from fastreg import demo
-from fastreg.core.messages import printable
-from fastreg.core.output import atomic_write
+from fastreg.inference.robust import KINDS
+from fastreg.minimise.optim import METHODS
+from fastreg.readers.files import Files, expand
+from fastreg.readers.files.common import polars
+from fastreg.readers.files.parquet import is_parquet
+from fastreg.readers.frames import check_columns
+from fastreg.readers.streams import FileStream
 from fastreg.results.fit import Fit
-from fastreg.results.robust import KINDS
-from fastreg.solvers.optim import METHODS
-from fastreg.sources.files import Files, expand
-from fastreg.sources.files.common import polars
-from fastreg.sources.files.parquet import is_parquet
-from fastreg.sources.frames import check_columns
 from fastreg.sources.matrices import as_matrix
 from fastreg.sources.modelled import reopen_table
-from fastreg.sources.tables import FileStream
+from fastreg.support.messages import printable
+from fastreg.support.output import atomic_write
 
 _DATA_HELP = "a CSV, TSV or Parquet file, a folder of them, or a quoted glob"
 _STATISTICS = ("sigma", "r2", "adj_r2", "fvalue", "f_pvalue", "loglik", "aic", "bic")

@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.core.factor import Factor, factorise
-from fastreg.core.messages import listing, warn
-from fastreg.core.moments import Moments
-from fastreg.core.precision import measure
-from fastreg.core.source import NO_ROWS, Source
-from fastreg.core.threads import check_threads
+from fastreg.data.source import NO_ROWS, Source
+from fastreg.estimators.solvers.base import Cholesky, Solver
 from fastreg.formula.design import Design
-from fastreg.results import robust
+from fastreg.inference import robust
 from fastreg.results.fit import Fit
-from fastreg.solvers.base import Cholesky, Solver
 from fastreg.sources.dispatch import open_arrays, required
 from fastreg.sources.modelled import measure_formula
+from fastreg.sums.factor import Factor, factorise
+from fastreg.sums.precision import measure
+from fastreg.sums.sums import Moments
+from fastreg.support.messages import listing, warn
+from fastreg.support.threads import check_threads
 
 _DEFAULT_SOLVER = Cholesky()
 

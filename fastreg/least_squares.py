@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.core.batch import MAX_COLUMNS
-from fastreg.core.factor import RANK_TOL, factorise, unaliased
-from fastreg.core.linear import singular_values
-from fastreg.core.precision import measure
+from fastreg.data.batch import MAX_COLUMNS
 from fastreg.kernels.blocks import READABLE
 from fastreg.sources.arrays import Arrays
+from fastreg.sums.factor import RANK_TOL, factorise, unaliased
+from fastreg.sums.precision import measure
+from fastreg.support.linear import singular_values
 
 _LEAST_ROWS, _LEAST_VALUES = 256, 8192  # below these NumPy is as fast (bench/test_drop_ins.py)
 _EPS = float(np.finfo(float).eps)

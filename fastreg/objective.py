@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.core.batch import Batch, raise_on_bad_value
-from fastreg.core.rows import sum_residuals
-from fastreg.core.source import NO_ROWS, ONE_BATCH
+from fastreg.data.batch import Batch, raise_on_bad_value
+from fastreg.data.combine import sum_residuals
+from fastreg.data.source import NO_ROWS, ONE_BATCH
+from fastreg.estimators.solvers.problem import check_positive
 from fastreg.kernels.rows import SUMS
-from fastreg.solvers.problem import check_positive
+from fastreg.readers.tensors import is_tensor, like_input, tensor_reader
 from fastreg.sources.dispatch import open_arrays, required
-from fastreg.sources.tensors import is_tensor, like_input, tensor_reader
 
 _FLOAT, _ZERO = np.dtype(float), np.zeros(1)
 

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.core.batch import MAX_COLUMNS
-from fastreg.core.factor import RANK_TOL, factorise, minimum_norm
-from fastreg.core.linear import singular_values
-from fastreg.core.moments import Moments
-from fastreg.core.optional import is_instance, require
-from fastreg.core.precision import measure
-from fastreg.core.rows import transform
-from fastreg.core.source import ONE_BATCH
+from fastreg.data.batch import MAX_COLUMNS
+from fastreg.data.combine import transform
+from fastreg.data.source import ONE_BATCH
+from fastreg.estimators.solvers.base import Cholesky
 from fastreg.results.fit import Fit
 from fastreg.results.rowwise import collect
-from fastreg.solvers.base import Cholesky
 from fastreg.sources.arrays import Arrays
+from fastreg.sums.factor import RANK_TOL, factorise, minimum_norm
+from fastreg.sums.precision import measure
+from fastreg.sums.sums import Moments
+from fastreg.support.linear import singular_values
+from fastreg.support.optional import is_instance, require
 
 require("sklearn", "fastreg.sklearn", "scikit-learn")
 

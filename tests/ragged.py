@@ -9,9 +9,11 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 import fastreg
-from fastreg.core import factor, precision, rows, summing
-from fastreg.kernels import policy, prefetch
-from fastreg.solvers import descent
+from fastreg.data import combine as rows
+from fastreg.estimators.solvers import descent
+from fastreg.kernels.simd import policy, prefetch
+from fastreg.sums import accumulate as summing
+from fastreg.sums import factor, precision
 
 GUARD, MARGIN = 0x7FF8DEADBEEF, 64
 

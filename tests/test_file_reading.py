@@ -10,8 +10,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from fastreg.sources.files import Files, blocks, parquet
-from fastreg.sources.files.common import MixedColumnError
+from fastreg.readers.files import Files, parquet, records
+from fastreg.readers.files.common import MixedColumnError
 
 pl = pytest.importorskip("polars")
 
@@ -23,8 +23,8 @@ FILLER = "1,2,a\n" * 50
 @pytest.fixture(params=["one block", "many blocks"])
 def save(request, tmp_path, monkeypatch):
     if request.param == "many blocks":
-        monkeypatch.setattr(blocks, "SAMPLE_BYTES", 40)
-        monkeypatch.setattr(blocks, "BLOCK_BYTES", 64)
+        monkeypatch.setattr(records, "SAMPLE_BYTES", 40)
+        monkeypatch.setattr(records, "BLOCK_BYTES", 64)
 
     def write(content, name="data.csv"):
         path = tmp_path / name
@@ -165,8 +165,8 @@ def test_numeric_column_is_never_text(save):
 
 
 def test_unclosed_quote_does_not_pull_in_the_file(save, monkeypatch):
-    monkeypatch.setattr(blocks, "RECORD_BYTES", 100)
-    monkeypatch.setattr(blocks, "SAMPLE_BYTES", 200)
+    monkeypatch.setattr(records, "RECORD_BYTES", 100)
+    monkeypatch.setattr(records, "SAMPLE_BYTES", 200)
     with pytest.raises(ValueError, match="line 2: a quote opens"):
         read(save(f'y,x,g\n1,2,"a\n{FILLER}1,2,b"\n'))
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastreg.solvers.optim import METHODS, optim
+from fastreg.minimise.optim import METHODS, optim
 from tests.reference import DATA, needs_data, read_json
 
 every_method = pytest.mark.parametrize("method", METHODS)
@@ -338,5 +338,5 @@ def test_bad_input(arguments, error, message):
 
 
 def test_scipy_minimisers_load_on_use():
-    code = "import sys, fastreg.solvers.optim; print('scipy.optimize' in sys.modules)"
+    code = "import sys, fastreg.minimise.optim; print('scipy.optimize' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"

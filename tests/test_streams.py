@@ -14,7 +14,7 @@ from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastreg
-from fastreg.sources.files import blocks
+from fastreg.readers.files import records
 from tests.exact import problem
 
 FORMULA = "y ~ poly(a, 2) + b * g + factor(n)"
@@ -67,7 +67,7 @@ def assert_same(fit, expected):
     ["plain.csv", "tabs.tsv", "plain.csv.gz", "excel.csv", "plain.parquet", "parts", "parts/*.csv", "lazy"],
 )
 def test_files_give_the_fit_in_memory(name, options, data, folder, monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCK_BYTES", 1 << 19)
+    monkeypatch.setattr(records, "BLOCK_BYTES", 1 << 19)
     source = pl.scan_csv(folder / "plain.csv") if name == "lazy" else folder / name
     fit, expected = fastreg.lm(FORMULA, source, **options), fastreg.lm(FORMULA, data, **options)
     assert_same(fit, expected)

@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 
 import fastreg
-from fastreg.core import summing, threads
+from fastreg.sums import accumulate as summing
+from fastreg.support import threads
 from tests.exact import problem
 
 

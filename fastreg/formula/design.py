@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg.core.batch import Batch, Schema, dense
-from fastreg.core.columns import KINDS, Column, as_labels, as_numbers, is_missing, kind_of, rounding_of
-from fastreg.core.messages import listing
+from fastreg.data.batch import Batch, Schema, dense
+from fastreg.data.columns import KINDS, Column, as_labels, as_numbers, is_missing, kind_of, rounding_of
 from fastreg.formula.evaluate import Scope, bind, degree_of
 from fastreg.formula.syntax import Call, Name, deparse, names_in, value_text, walk
 from fastreg.formula.terms import MAX_DESIGN_COLUMNS, Terms
 from fastreg.kernels.blocks import MISSING_CODE, indicators
+from fastreg.support.messages import listing
 
 _UNSEEN = -3
 # Kinds that can be read as each other. A new column of numbers may also name levels that were text.

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.core.columns import (
+from fastreg.data.columns import (
     FACTOR_KINDS,
     TIME_KINDS,
     Column,
@@ -22,8 +22,8 @@ from fastreg.core.columns import (
     kind_of,
     logical,
 )
-from fastreg.core.messages import suggestion, warn
 from fastreg.formula.syntax import Call, Chain, Literal, Name, Node, deparse, value_text
+from fastreg.support.messages import suggestion, warn
 
 MAX_DEGREE = 25
 

@@ -9,16 +9,16 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from fastreg.core.batch import Batch, Schema
-from fastreg.core.columns import FACTOR_KINDS, LOGICAL_LEVELS, Labels, as_labels, kind_of
-from fastreg.core.factor import RANK_TOL, Factor, eliminate
-from fastreg.core.messages import listing
-from fastreg.core.moments import Moments, absorb_each
-from fastreg.core.summing import sum_batch
+from fastreg.data.batch import Batch, Schema
+from fastreg.data.columns import FACTOR_KINDS, LOGICAL_LEVELS, Labels, as_labels, kind_of
 from fastreg.formula.design import Chunk, Design, complete_rows, learning_calls, too_wide
 from fastreg.formula.evaluate import FACTOR_FUNCTIONS, bind, degree_of
 from fastreg.formula.syntax import Call, Node, deparse, names_in, value_text, walk
 from fastreg.formula.terms import MAX_DESIGN_COLUMNS
+from fastreg.sums.accumulate import sum_batch
+from fastreg.sums.factor import RANK_TOL, Factor, eliminate
+from fastreg.sums.sums import Moments, absorb_each
+from fastreg.support.messages import listing
 
 Result = TypeVar("Result")
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from fastreg.kernels.vector import I8, I32, I64, Code, Value, emitted, smaller
+from fastreg.kernels.simd.vector import I8, I32, I64, Code, Value, emitted, smaller
 
 FLOAT, SIGNED, UNSIGNED, BOOLEAN, INDICATOR = map(ord, "fiubV")
 MISSING_CODE = -2

@@ -8,9 +8,9 @@ import math
 
 import numpy as np
 
-from fastreg.kernels.double_double import dd_add, dd_divide, dd_dot, dd_multiply, dd_sqrt, dd_subtract
-from fastreg.kernels.policy import helper, kernel
-from fastreg.kernels.sums import MEAN, ROUNDING, SCALE, add_outer
+from fastreg.kernels.moments import MEAN, ROUNDING, SCALE, add_outer
+from fastreg.kernels.simd.double_double import dd_add, dd_divide, dd_dot, dd_multiply, dd_sqrt, dd_subtract
+from fastreg.kernels.simd.policy import helper, kernel
 from fastreg.kernels.tiles import CELL, HEIGHT, HELD, multiply
 
 BLOCK = 8  # columns eliminated between tile updates: whole vectors at every width

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastreg.kernels.policy import helper, kernel
+from fastreg.kernels.simd.policy import helper, kernel
 
 
 @helper

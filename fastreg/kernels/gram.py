@@ -10,12 +10,7 @@ import math
 import numpy as np
 
 from fastreg.kernels.blocks import FLOAT, count_blocks, describe
-from fastreg.kernels.double_double import dd_add, dd_divide
-from fastreg.kernels.packing import first_line, pack
-from fastreg.kernels.policy import helper, kernel
-from fastreg.kernels.prefetch import list_lines, next_panel
-from fastreg.kernels.scans import TINY, extent, mark_nonfinite, summarise_weights, weigh, weighted_dot
-from fastreg.kernels.sums import (
+from fastreg.kernels.moments import (
     COUNT,
     DROPPED,
     HEAVIEST,
@@ -26,6 +21,11 @@ from fastreg.kernels.sums import (
     SPREAD,
     add_outer,
 )
+from fastreg.kernels.packing import first_line, pack
+from fastreg.kernels.scans import TINY, extent, mark_nonfinite, summarise_weights, weigh, weighted_dot
+from fastreg.kernels.simd.double_double import dd_add, dd_divide
+from fastreg.kernels.simd.policy import helper, kernel
+from fastreg.kernels.simd.prefetch import list_lines, next_panel
 from fastreg.kernels.tiles import (
     CELL,
     EXTENDED_HEIGHT,

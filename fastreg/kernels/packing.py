@@ -20,9 +20,9 @@ from fastreg.kernels.blocks import (
     count_blocks,
     describe,
 )
-from fastreg.kernels.policy import LANES, helper
-from fastreg.kernels.prefetch import LINE, prefetcher
-from fastreg.kernels.vector import F32, F64, I8, I16, I32, I64, Code, Pointer, Value, emitted, join
+from fastreg.kernels.simd.policy import LANES, helper
+from fastreg.kernels.simd.prefetch import LINE, prefetcher
+from fastreg.kernels.simd.vector import F32, F64, I8, I16, I32, I64, Code, Pointer, Value, emitted, join
 
 _BAND = 32  # rows of a row-major block packed together, so that its lines are used up while in L1
 _TYPES = [(FLOAT, 8, F64), (FLOAT, 4, F32), (SIGNED, 8, I64), (SIGNED, 4, I32), (INDICATOR, 4, I32)]

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.kernels.policy import LANES
-from fastreg.kernels.tiles import HELD, totals
-from fastreg.kernels.vector import (
+from fastreg.kernels.simd.policy import LANES
+from fastreg.kernels.simd.vector import (
     F32,
     F64,
     Code,
@@ -22,6 +21,7 @@ from fastreg.kernels.vector import (
     multiply_add,
     smaller,
 )
+from fastreg.kernels.tiles import HELD, totals
 
 LEAST_COLUMNS = 16  # bench/test_descent.py
 _AHEAD_BYTES = 1024

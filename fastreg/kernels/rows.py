@@ -8,12 +8,12 @@ from numba import types
 
 from fastreg.kernels.blocks import describe
 from fastreg.kernels.packing import first_line, pack
-from fastreg.kernels.policy import LANES, kernel
-from fastreg.kernels.prefetch import list_lines, next_panel, prefetcher
 from fastreg.kernels.row_major import add_rows, dot_rows
 from fastreg.kernels.scans import weighted_dot
+from fastreg.kernels.simd.policy import LANES, kernel
+from fastreg.kernels.simd.prefetch import list_lines, next_panel, prefetcher
+from fastreg.kernels.simd.vector import Code, Pointer, Value, Variable, emitted, multiply_add
 from fastreg.kernels.tiles import HELD, totals
-from fastreg.kernels.vector import Code, Pointer, Value, Variable, emitted, multiply_add
 
 STRIP = 64  # a panel's height is a multiple of this
 _VECTORS = 8  # independent sums, enough to hide an FMA's latency

@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from fastreg.kernels.double_double import PAIR, two_product
-from fastreg.kernels.policy import LANES
-from fastreg.kernels.tiles import HELD
-from fastreg.kernels.vector import (
+from fastreg.kernels.simd.double_double import PAIR, two_product
+from fastreg.kernels.simd.policy import LANES
+from fastreg.kernels.simd.vector import (
     F64,
     I64,
     Code,
@@ -20,6 +19,7 @@ from fastreg.kernels.vector import (
     multiply_add,
     smaller,
 )
+from fastreg.kernels.tiles import HELD
 
 TINY = float(np.finfo(float).tiny)
 

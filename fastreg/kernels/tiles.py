@@ -8,10 +8,10 @@ from typing import Any
 
 from numba import types
 
-from fastreg.kernels.double_double import Pair, two_sum
-from fastreg.kernels.policy import LANES
-from fastreg.kernels.prefetch import prefetcher
-from fastreg.kernels.vector import Code, Pointer, Value, Variable, emitted, fused, multiply_add
+from fastreg.kernels.simd.double_double import Pair, two_sum
+from fastreg.kernels.simd.policy import LANES
+from fastreg.kernels.simd.prefetch import prefetcher
+from fastreg.kernels.simd.vector import Code, Pointer, Value, Variable, emitted, fused, multiply_add
 
 HELD = 4
 CELL = 2 * HELD

@@ -1,6 +1,6 @@
 """Plots of a fit. They take and return Matplotlib axes, and stay readable at millions of rows."""
 
-from fastreg.core.optional import require
+from fastreg.support.optional import require
 
 require("matplotlib", "Plotting")
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from fastreg.estimators.solvers.problem import Problem
 from fastreg.plot._drawing import FITTED, GUIDE, POINTS, chosen_response, label, panels
 from fastreg.results.fit import Fit
-from fastreg.solvers.problem import Problem
 
 
 def descent(fit: Fit, *, response: int | str = 0, axes: Any = None) -> Any:

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.core.batch import Batch
+from fastreg.data.batch import Batch
+from fastreg.estimators.model import Model
 from fastreg.plot._drawing import (
     GUIDE,
     LINE,
@@ -21,7 +22,6 @@ from fastreg.plot._drawing import (
 )
 from fastreg.results import rowwise
 from fastreg.results.fit import Fit
-from fastreg.results.model import Model
 
 _NAMED = 3  # rows numbered in each panel
 _SPAN = 2 / 3  # of the rows, in each local fit of the smoother

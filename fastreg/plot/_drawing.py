@@ -9,9 +9,9 @@ import numpy as np
 from matplotlib.colors import LinearSegmentedColormap, LogNorm
 from matplotlib.patheffects import withStroke
 
-from fastreg.core.messages import printable, suggestion
-from fastreg.core.source import fold_slices, split_rows
+from fastreg.data.source import fold_slices, split_rows
 from fastreg.results.fit import Fit
+from fastreg.support.messages import printable, suggestion
 
 POINTS, FITTED, GUIDE = "#3b75af", "#c0392b", "#777777"
 MOST_MARKERS = 5000  # more points than this are drawn as a density

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 
-from fastreg.core.batch import Batch, column_of, dense
-from fastreg.core.columns import TIME_KINDS, Labels, as_numbers, zoned
+from fastreg.data.batch import Batch, column_of, dense
+from fastreg.data.columns import TIME_KINDS, Labels, as_numbers, zoned
 from fastreg.formula.design import Chunk, Design, complete_rows
 from fastreg.formula.syntax import names_in
 from fastreg.plot._drawing import FITTED, LINE, chosen_response, cloud, complete, label, panels, position

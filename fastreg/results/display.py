@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.core.messages import printable
+from fastreg.support.messages import printable
 
 SIGNIFICANCE = "Signif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
 Grid = list[list[str]]  # a header row, then rows that each start with their name

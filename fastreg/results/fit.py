@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.core.batch import Batch, dense
-from fastreg.core.messages import warn
+from fastreg.data.batch import Batch, dense
+from fastreg.estimators.model import Model
+from fastreg.readers.tensors import like_input
 from fastreg.results import hypotheses, rowwise, storage
 from fastreg.results.display import Summary, Table
 from fastreg.results.hypotheses import Contrast
-from fastreg.results.model import Model
 from fastreg.results.rowwise import Influence, Interval, collect, open_new, open_observed
 from fastreg.results.statistics import Statistics, t_quantile
 from fastreg.results.summary import brief, summarise
 from fastreg.sources.matrices import as_matrix, blocks_of, is_small_matrix
-from fastreg.sources.tensors import like_input
+from fastreg.support.messages import warn
 
 
 class Fit(Statistics):

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg.core.linear import norm
-from fastreg.core.messages import suggestion
-from fastreg.core.moments import Moments
 from fastreg.results.display import Table
 from fastreg.results.statistics import Statistics, f_tail, t_quantile, t_tail
+from fastreg.sums.sums import Moments
+from fastreg.support.linear import norm
+from fastreg.support.messages import suggestion
 
 
 class Contrast(NamedTuple):

@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg.core.batch import Batch, Schema, raise_on_bad_value
-from fastreg.core.moments import Moments
-from fastreg.core.optional import is_instance
-from fastreg.core.source import Slices, Source
-from fastreg.results.model import Model, squares, weights_of
-from fastreg.results.robust import FULL_LEVERAGE
+from fastreg.data.batch import Batch, Schema, raise_on_bad_value
+from fastreg.data.source import Slices, Source
+from fastreg.estimators.model import Model, squares, weights_of
+from fastreg.inference.robust import FULL_LEVERAGE
+from fastreg.readers.frames import check_columns, is_frame
+from fastreg.readers.tensors import is_tensor
 from fastreg.sources.dispatch import open_arrays
-from fastreg.sources.frames import check_columns, is_frame
 from fastreg.sources.matrices import as_matrix
 from fastreg.sources.modelled import modelled, reopen_table
-from fastreg.sources.tensors import is_tensor
+from fastreg.sums.sums import Moments
+from fastreg.support.optional import is_instance
 
 
 class Interval(NamedTuple):

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.core.factor import Factor
-from fastreg.core.linear import frozen, norm
-from fastreg.core.moments import Moments
-from fastreg.results.model import has_constant
-from fastreg.results.robust import Robust
-from fastreg.solvers.base import History, Solution, Solver
+from fastreg.estimators.model import has_constant
+from fastreg.estimators.solvers.base import History, Solution, Solver
+from fastreg.inference.robust import Robust
+from fastreg.sums.factor import Factor
+from fastreg.sums.sums import Moments
+from fastreg.support.linear import frozen, norm
 
 INTERCEPT = "(Intercept)"
 

@@ -11,17 +11,18 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fastreg.core.batch import MAX_COLUMNS, Schema
-from fastreg.core.factor import Factor
-from fastreg.core.moments import Moments
-from fastreg.core.output import atomic_write
+from fastreg.data.batch import MAX_COLUMNS, Schema
+from fastreg.estimators.solvers.base import Cholesky, History, Solution
+from fastreg.estimators.solvers.descent import GradientDescent
+from fastreg.estimators.solvers.minimiser import Optim
 from fastreg.formula.design import Design
-from fastreg.kernels import cholesky, sums
-from fastreg.results.robust import KINDS, Robust
+from fastreg.inference.robust import KINDS, Robust
+from fastreg.kernels import cholesky
+from fastreg.kernels import moments as sums
 from fastreg.results.statistics import Statistics
-from fastreg.solvers.base import Cholesky, History, Solution
-from fastreg.solvers.descent import GradientDescent
-from fastreg.solvers.minimiser import Optim
+from fastreg.sums.factor import Factor
+from fastreg.sums.sums import Moments
+from fastreg.support.output import atomic_write
 
 FORMAT, VERSION = "fastreg model", 1
 _SOLVERS: dict[str, Any] = {solver.__name__: solver for solver in (Cholesky, GradientDescent, Optim)}

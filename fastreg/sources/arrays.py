@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.core.batch import MAX_COLUMNS, Batch, Schema
-from fastreg.core.source import MATRIX_VIEWS, Slices
-from fastreg.sources.frames import check_index, open_column
+from fastreg.data.batch import MAX_COLUMNS, Batch, Schema
+from fastreg.data.source import MATRIX_VIEWS, Slices
+from fastreg.readers.frames import check_index, open_column
 from fastreg.sources.matrices import Matrix, as_matrix, blocks_of
 
 

@@ -9,12 +9,12 @@ from functools import partial, reduce
 from itertools import accumulate
 from typing import Any
 
-from fastreg.core.batch import Batch
-from fastreg.core.optional import is_instance
-from fastreg.core.source import Result, Source
+from fastreg.data.batch import Batch
+from fastreg.data.source import Result, Source
+from fastreg.readers.frames import Frame
+from fastreg.readers.streams import Stream
 from fastreg.sources.arrays import Arrays, schema_of
-from fastreg.sources.frames import Frame
-from fastreg.sources.tables import Stream
+from fastreg.support.optional import is_instance
 
 _FAN_IN = 8
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from numpy import ndarray
 
-from fastreg.core.source import Source
+from fastreg.data.source import Source
 from fastreg.sources.arrays import Arrays
 from fastreg.sources.dask import DaskArrays, is_dask
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.core.batch import Blocks
-from fastreg.core.columns import Column, as_numbers, rounding_of
-from fastreg.core.optional import is_instance
-from fastreg.core.source import ONE_BATCH
+from fastreg.data.batch import Blocks
+from fastreg.data.columns import Column, as_numbers, rounding_of
+from fastreg.data.source import ONE_BATCH
 from fastreg.kernels.blocks import READABLE
-from fastreg.sources.frames import Frame, is_frame, is_series, open_column, read_array
-from fastreg.sources.tensors import is_tensor, tensor_reader
+from fastreg.readers.frames import Frame, is_frame, is_series, open_column, read_array
+from fastreg.readers.tensors import is_tensor, tensor_reader
+from fastreg.support.optional import is_instance
 
 
 class Matrix:

@@ -8,21 +8,21 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from fastreg.core.batch import Batch
-from fastreg.core.moments import Moments
-from fastreg.core.optional import is_instance
-from fastreg.core.precision import measure
-from fastreg.core.source import COLUMN_VIEWS, Result, Slices, Source, fold_slices, sample_rows, split_rows
+from fastreg.data.batch import Batch
+from fastreg.data.source import COLUMN_VIEWS, Result, Slices, Source, fold_slices, sample_rows, split_rows
 from fastreg.formula.design import Chunk, Design, UnseenLevelError
 from fastreg.formula.evaluate import FACTOR_FUNCTIONS
 from fastreg.formula.learning import TooFewValuesError, learn_constants, with_levels
 from fastreg.formula.syntax import Call, Name, names_in
 from fastreg.formula.terms import Terms
+from fastreg.readers.files import Files
+from fastreg.readers.files.common import MixedColumnError
+from fastreg.readers.frames import Frame, check_columns, is_frame
+from fastreg.readers.streams import FileStream, LazyStream, Stream, is_path
 from fastreg.sources.dask import DaskStream
-from fastreg.sources.files import Files
-from fastreg.sources.files.common import MixedColumnError
-from fastreg.sources.frames import Frame, check_columns, is_frame
-from fastreg.sources.tables import FileStream, LazyStream, Stream, is_path
+from fastreg.sums.precision import measure
+from fastreg.sums.sums import Moments
+from fastreg.support.optional import is_instance
 
 Table = Frame | Stream
 _GLANCE_ROWS = 8192

@@ -1,1 +1,0 @@
-"""Batches of rows, their moments, and the factor that every solver starts from."""

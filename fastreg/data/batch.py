@@ -1,0 +1,170 @@
+"""A run of rows in the form that kernels read, and the errors that point into it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastreg.data.columns import Column, is_missing
+from fastreg.kernels.blocks import MISSING_CODE
+
+MAX_COLUMNS = 10_000  # moments take 16 p^2 bytes, and their factor twice that
+Blocks = tuple[np.ndarray, ...]
+
+
+class Schema(NamedTuple):
+    """What the columns are: p predictors and k responses."""
+
+    p: int
+    k: int
+    vector: bool = True  # one response, given without an axis of its own
+    names: tuple[str, ...] | None = None
+    responses: tuple[str, ...] | None = None
+    design: Any = None  # the Design, if a formula made the columns
+
+    @property
+    def offsets(self) -> list[str]:
+        """What has been taken from the responses."""
+        return [] if self.design is None else self.design.offsets
+
+    @property
+    def predictor_names(self) -> tuple[str, ...]:
+        return self.names or tuple(f"x{j + 1}" for j in range(self.p))
+
+    @property
+    def response_names(self) -> tuple[str, ...]:
+        return self.responses or (("y",) if self.vector else tuple(f"y{j + 1}" for j in range(self.k)))
+
+
+def row_number(row: int) -> str:
+    return f"row {row}"
+
+
+class Batch:
+    """Predictor blocks, response blocks and weights, with equally many rows. See kernels/blocks.py."""
+
+    __slots__ = (
+        "X",
+        "Y",
+        "cluster",
+        "drop",
+        "locate",
+        "offset",
+        "rounding",
+        "rows",
+        "schema",
+        "start",
+        "table",
+        "weights",
+    )
+
+    def __init__(
+        self,
+        schema: Schema,
+        rows: int,
+        X: Blocks,
+        Y: Blocks = (),
+        weights: np.ndarray | None = None,
+        drop: bool = False,
+        start: int = 0,
+    ) -> None:
+        self.schema, self.rows, self.X, self.Y, self.weights = schema, rows, X, Y, weights
+        self.drop = drop  # whether rows with a missing value are left out, or are an error
+        self.start = start  # the first row's place in its source
+        self.locate: Callable[[int], str] = row_number  # names such a place, in errors
+        self.table: Any = None  # the columns that a formula made the blocks from
+        self.offset: np.ndarray | None = None  # added to predictions, and already taken from Y
+        self.cluster: Column | None = None
+        self.rounding: np.ndarray | None = None  # for columns whose storage was coarser than their block's
+
+    @property
+    def blocks(self) -> Blocks:
+        return self.X + self.Y if self.weights is None else (*self.X, *self.Y, self.weights)
+
+    def set_cluster(self, cluster: Column) -> None:
+        """A row with no cluster is incomplete, like any other."""
+        self.cluster, missing = cluster, is_missing(cluster)
+        if missing.any():
+            if not self.drop:
+                where = self.locate(self.start + int(missing.argmax()))
+                raise ValueError(
+                    f'cluster is missing in {where}. Fill it in, or leave such rows out with missing="drop".'
+                )
+            self.Y = (np.where(missing[:, None], np.nan, dense(self.Y)),)
+
+    def part(self, start: int, stop: int) -> Batch:
+        X, Y = (tuple(block[start:stop] for block in blocks) for blocks in (self.X, self.Y))
+        weights = None if self.weights is None else self.weights[start:stop]
+        part = Batch(self.schema, stop - start, X, Y, weights, self.drop, self.start + start)
+        part.locate, part.rounding = self.locate, self.rounding
+        return part
+
+
+def dense(blocks: Blocks) -> np.ndarray:
+    """Blocks side by side, as one new float64 matrix."""
+
+    def values(block: np.ndarray) -> np.ndarray:
+        if block.dtype.kind != "V":
+            return block
+        codes = block[:, :1].view(np.int32)
+        return np.where(codes == MISSING_CODE, np.nan, codes == np.arange(block.shape[1]))
+
+    return np.vstack([values(block).T for block in blocks], dtype=float).T
+
+
+def column_of(blocks: Blocks, index: int) -> np.ndarray:
+    """One column of blocks that are not indicators."""
+    for block in blocks:
+        columns = np.atleast_2d(block.T)
+        if index < len(columns):
+            return columns[index]
+        index -= len(columns)
+    raise IndexError(index)
+
+
+def raise_on_bad_value(batch: Batch) -> None:
+    """Name the first value that cannot be fitted, if there is one. Kernels only tell that there may be."""
+    p, k = batch.schema.p, batch.schema.k
+    step = max(1, (1 << 16) // (p + k + 1))
+    for top in range(0, batch.rows, step):
+        values = dense(batch.part(top, top + step).blocks)
+        bad = np.isinf(values) if batch.drop else ~np.isfinite(values)
+        if batch.weights is not None:
+            bad[:, -1] |= (values[:, -1] < 0) & ~np.isnan(values).any(axis=1)
+        if bad.any():
+            row, column = np.argwhere(bad)[0]
+            raise ValueError(
+                _complaint(batch, batch.start + top + int(row), int(column), values[row, column])
+            )
+
+
+def _complaint(batch: Batch, row: int, column: int, value: float) -> str:
+    schema = batch.schema
+    if column >= schema.p + schema.k:
+        argument, names, index = "weights", None, f"{row}"
+    elif column >= schema.p:
+        column -= schema.p
+        argument, names, index = "y", schema.responses, f"{row}" if schema.vector else f"{row}, {column}"
+    else:
+        argument, names, index = "X", schema.names, f"{row}, {column}" if schema.p > 1 else f"{row}"
+    if schema.design is not None:
+        shown = (
+            schema.design.term_of(column)
+            if argument == "X"
+            else names[column]
+            if names
+            else schema.design.weights
+        )
+        subject = repr(shown)
+    else:
+        subject = f"column {names[column]!r} of {argument}" if names else f"{argument}[{index}]"
+    where = batch.locate(row)
+    if np.isnan(value):
+        return (
+            f'{subject} is missing (NaN) in {where}. Fill it in, or leave such rows out with missing="drop".'
+        )
+    if np.isinf(value):
+        return f"{subject} is {value} in {where}, but values must be finite. Correct it, or remove the row."
+    return f"{subject} is {value:g} in {where}, but weights cannot be negative. Use 0 to leave a row out."

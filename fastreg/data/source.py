@@ -1,0 +1,86 @@
+"""What the rest of the package needs from any data: a repeatable, ordered fold over batches."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from fastreg.data.batch import Batch, Schema
+from fastreg.support import threads
+
+Result = TypeVar("Result")
+NO_ROWS = "The data has no rows. X and y need at least one."
+ONE_BATCH = 1 << 19  # values; a batch must repay waking a thread
+# The usual least and most values in a batch. Separate columns take longer to hand over than one matrix does.
+MATRIX_VIEWS, COLUMN_VIEWS, COPIES = (1 << 18, 1 << 22), (1 << 20, 1 << 21), (1 << 18, 1 << 19)
+
+
+class Source:
+    """Rows in batches."""
+
+    schema: Schema
+
+    def fold(self, fn: Callable[[Batch], Result], merge: Callable[[Result, Result], Result]) -> Result:
+        """Merge fn(batch) over at least one batch. The grouping never depends on the thread count."""
+        raise NotImplementedError
+
+    def fold_in_place(
+        self, fn: Callable[[Batch], Result], merge: Callable[[Result, Result], Result]
+    ) -> Result:
+        """As `fold`, for an `fn` that makes no copy of its rows, and so can take larger batches."""
+        return self.fold(fn, merge)
+
+
+class Slices(Source):
+    """Rows in memory, which can be counted and sampled."""
+
+    rows: int
+    threads: int | None = None
+    sizes = COPIES  # or larger, if `batch` makes no copy
+
+    def batch(self, rows: slice) -> Batch:
+        raise NotImplementedError
+
+    def fold(self, fn: Callable[[Batch], Result], merge: Callable[[Result, Result], Result]) -> Result:
+        return self._fold(fn, merge, COPIES)
+
+    def fold_in_place(
+        self, fn: Callable[[Batch], Result], merge: Callable[[Result, Result], Result]
+    ) -> Result:
+        return self._fold(fn, merge, self.sizes)
+
+    def _fold(self, fn: Callable[[Batch], Result], merge: Any, sizes: tuple[int, int]) -> Result:
+        parts = split_rows(self.rows, self.schema.p, self.schema.k, sizes)
+        if len(parts) == 1:
+            return fn(self.batch(parts[0]))
+        return fold_slices(parts, lambda rows: fn(self.batch(rows)), merge, self.threads)
+
+
+def fold_slices(
+    parts: list[slice],
+    fn: Callable[[slice], Result],
+    merge: Callable[[Result, Result], Result],
+    most: int | None,
+) -> Result:
+    return threads.fold(parts, fn, merge, min(len(parts), most or threads.usable_cpus()))
+
+
+def sample_rows(rows: int, wanted: int) -> slice:
+    """At least `wanted` evenly spaced rows, at a stride that avoids the usual periods of designed data."""
+    stride = max(1, rows // wanted)
+    while stride > 13 and any(stride % prime == 0 for prime in (2, 3, 5, 7, 11, 13)):
+        stride -= 1
+    return slice(0, rows, stride)
+
+
+def split_rows(rows: int, p: int, k: int, sizes: tuple[int, int] = COPIES) -> list[slice]:
+    """Batch boundaries, from the shape alone."""
+    width = p + k + 1
+    if rows * width < ONE_BATCH:
+        return [slice(0, rows)]
+    values = min(max(rows * width // 32, sizes[0]), sizes[1])
+    # Centring and merging a batch cost about as much as 100 of its rows, however wide it is.
+    tall = min(8 * (p if sizes is COPIES else p + k), 4096)
+    count = max(2, rows // max(values // width, tall, 256))
+    if count < 64:
+        count = 1 << count.bit_length() - 1  # shares out evenly among threads
+    size = -(-rows // (count * 64)) * 64
+    return [slice(top, min(top + size, rows)) for top in range(0, rows, size)]

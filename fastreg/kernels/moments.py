@@ -1,0 +1,57 @@
+"""Moments as arrays, and how two sets add. There are p predictors and k responses, and m = p + k.
+
+cross : (2, m, p + 1), the high and low parts of the centred cross-products. Row i holds its products
+    with predictors 0 to min(i, p) - 1, and then its own square, at column min(i, p).
+columns : (5, m + 1), one row for each name below. The last column describes the weights.
+tally : (4,), one entry for each name below.
+
+Means and products are of the values times their SCALE, a power of two that is 1 on ordinary data.
+"""
+
+import numpy as np
+
+from fastreg.kernels.simd.double_double import dd_add, dd_add_scaled, dd_divide, dd_multiply
+from fastreg.kernels.simd.policy import helper, kernel
+
+MEAN = 0  # and the low part in the next row; for the weights, their total
+SCALE = 2
+SPREAD = 3  # the sum of squares that float64 rounding errors are relative to
+ROUNDING = 4  # the relative rounding of the column's storage
+COLUMN_FACTS = 5
+
+COUNT, DROPPED, LOG_WEIGHTS, HEAVIEST = range(
+    4
+)  # HEAVIEST is positive if there are weights, and exact if extended
+TALLIES = 4
+
+
+@helper
+def add_outer(cross: np.ndarray, weight: tuple[float, float], offsets: np.ndarray, m: int, p: int) -> None:
+    """cross += weight * d d', where d is rows 0 (high) and 1 (low) of `offsets`. Moves a centre by d."""
+    plane, pitch, gap = cross.shape[1] * cross.shape[2], cross.shape[2], offsets.shape[1]
+    for i in range(m):
+        factor = dd_multiply(weight, (offsets[0, i], offsets[1, i]))
+        own = min(i, p)
+        dd_add_scaled(cross, plane, i * pitch, factor, offsets, gap, 0, own)
+        dd_add_scaled(cross, plane, i * pitch + own, factor, offsets, gap, i, 1)
+
+
+@kernel
+def merge(cross: np.ndarray, columns: np.ndarray, other_cross: np.ndarray, other: np.ndarray) -> None:
+    """Add other moments, on the same scales, to (cross, columns). Both must have some weight."""
+    m, p = cross.shape[1], cross.shape[2] - 1
+    plane = m * (p + 1)
+    for i in range(m):
+        dd_add_scaled(cross, plane, i * (p + 1), (1.0, 0.0), other_cross, plane, i * (p + 1), min(i, p) + 1)
+        gap = dd_add((columns[MEAN, i], columns[MEAN + 1, i]), (-other[MEAN, i], -other[MEAN + 1, i]))
+        columns[MEAN, i], columns[MEAN + 1, i] = gap
+        columns[SPREAD, i] += other[SPREAD, i]
+        columns[ROUNDING, i] = max(columns[ROUNDING, i], other[ROUNDING, i])
+    own, added = (columns[MEAN, m], columns[MEAN + 1, m]), (other[MEAN, m], other[MEAN + 1, m])
+    total = dd_add(own, added)
+    share = dd_divide(own, total)
+    add_outer(cross, dd_multiply(share, added), columns, m, p)
+    for i in range(m):
+        step = dd_multiply(share, (columns[MEAN, i], columns[MEAN + 1, i]))
+        columns[MEAN, i], columns[MEAN + 1, i] = dd_add((other[MEAN, i], other[MEAN + 1, i]), step)
+    columns[MEAN, m], columns[MEAN + 1, m] = total

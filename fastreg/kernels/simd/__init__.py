@@ -1,0 +1,1 @@
+"""What kernels are built from: explicit vectors, double-double, prefetching and the compile policy."""

@@ -1,0 +1,1 @@
+"""General minimisation, as R's `optim` does it."""

@@ -1,0 +1,224 @@
+"""Cutting a text file into blocks of whole records, and those into cells.
+
+Polars does not notice a ragged row when it skips columns, and a stray quote can make it lose rows.
+So records are delimited and checked here, and Polars' own splitting is trusted only on regular quoting.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastreg.kernels.delimit import delimit
+from fastreg.readers.files.common import polars, polars_errors
+from fastreg.readers.files.layout import Layout, decode, opened
+
+SAMPLE_BYTES = 1 << 18  # the first block, from which types are learned
+BLOCK_BYTES = 1 << 23
+RECORD_BYTES = 1 << 23  # the longest record; an unclosed quote must not pull in the whole file
+
+QUOTE, NEWLINE = b'"\n'
+FIELD_END, RECORD_END = "\x1f", "\x1e"
+TOTAL = re.compile(rb'[\s",;|]*((?:grand )?totals?):?"? *[,;|\t]', re.IGNORECASE)
+UNCLOSED = 'a quote opens here and does not close at the end of a value. Inside a value, write " as "".'
+
+Offsets = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+_NO_QUOTES = np.empty(0, np.intp)
+
+
+@dataclass(frozen=True)
+class Block:
+    """Whole records, each ending in a newline."""
+
+    layout: Layout
+    offset: int
+    data: bytes
+    quotes: Offsets  # those that open and close values, alternately
+    regular: bool  # whether every quote follows RFC 4180
+    size: int  # bytes on disk
+
+    def locate(self, index: int) -> str:
+        return self.layout.locate(self.offset + int(index))
+
+
+def blocks(layout: Layout) -> Iterator[Block]:
+    """The file's rows, in one block or more."""
+    with opened(layout.path) as (stream, disk):
+        stream.seek(layout.start)
+        offset, rest, counted, wanted = layout.start, b"", 0, SAMPLE_BYTES
+        while True:
+            chunk = stream.read(wanted)
+            if layout.newline != b"\n":
+                chunk = chunk.replace(layout.newline, b"\n")
+            if last := len(chunk) < wanted:
+                data, rest = (rest + chunk).rstrip(b"\r\n "), b""
+                data += b"\n" if data else b""
+            elif cut := chunk.rfind(b"\n") + 1:
+                data, rest = b"".join((rest, memoryview(chunk)[:cut])), chunk[cut:]
+            else:
+                data, rest = b"", rest + chunk
+            del chunk
+
+            quotes, regular = _find_quotes(data, layout, offset)
+            if len(quotes) % 2:
+                if last or len(data) - quotes[-1] > RECORD_BYTES:
+                    raise ValueError(f"{layout.locate(offset + int(quotes[-1]))}: {UNCLOSED}")
+                cut = len(data)
+                while (before := np.searchsorted(quotes, cut - 1)) % 2:
+                    cut = data.rfind(b"\n", 0, quotes[before - 1]) + 1
+                data, rest, quotes = data[:cut], data[cut:] + rest, quotes[:before]
+            if not data and len(rest) > RECORD_BYTES:
+                raise ValueError(f"{layout.locate(offset)}: this row is longer than {RECORD_BYTES:,} bytes.")
+
+            if (
+                last
+                and (total := TOTAL.match(data, line := data.rfind(b"\n", 0, -1) + 1))
+                and data.count(total[1]) == 1
+            ):
+                raise ValueError(
+                    f"{layout.locate(offset + line)}: this last row looks like a total, not data. Delete it."
+                )
+            if data or last:
+                reached = os.path.getsize(layout.path) if last else disk.tell()
+                yield Block(layout, offset, data, quotes, regular, reached - counted)
+                offset, counted = offset + len(data), reached
+            if last:
+                return
+            wanted = BLOCK_BYTES
+
+
+def _find_quotes(data: bytes, layout: Layout, offset: int) -> tuple[Offsets, bool]:
+    """The quotes that open and close values, and whether all are regular. The last may be left open."""
+    if b'"' not in data:
+        return _NO_QUOTES, True
+    separator = layout.separator.encode()
+    codes = np.frombuffer(data, np.uint8)
+    quotes = _delimit(codes, _NO_QUOTES, QUOTE, QUOTE)[0]
+    # Index -1 is the final newline, which stands in for the one before the first record.
+    before, after = codes[quotes[::2] - 1], codes[quotes[1::2] + 1]
+    if _among(before, separator + b'"\n').all() and _among(after, separator + b'"\r\n').all():
+        return quotes, True
+
+    # Spaces may surround a quoted value, and a quote anywhere else is a plain character, as in 5" disk.
+    space = b" \t".replace(separator, b"")
+    value = rb'(?<![^%s\n])[%s]*("[^"]*(?:""[^"]*)*)("?)([%s\r]*[%s\n])?'
+    found: list[int] = []
+    for match in re.finditer(value % (separator, space, space, separator), data):
+        if match[3]:
+            found += match.span(1)
+        elif not match[2]:
+            found.append(match.start(1))
+        elif separator in match[1] or b"\n" in match[1]:
+            raise ValueError(f"{layout.locate(offset + match.start(1))}: {UNCLOSED}")
+    return np.array(found, np.intp), False
+
+
+def _delimit(codes: NDArray[np.uint8], quotes: Offsets, end: int, separator: int) -> tuple[Offsets, Offsets]:
+    found = np.empty((len(codes), 2), np.int32)  # pages that stay untouched take no memory
+    offsets, separators = found[: delimit(codes, quotes, end, separator, found)].T.astype(np.intp, order="C")
+    return offsets, separators
+
+
+def _among(codes: NDArray[np.uint8], members: bytes) -> Mask:
+    found = codes == members[0]
+    for member in members[1:]:
+        found |= codes == member
+    return found
+
+
+class Records:
+    """The records of a block, checked to have the header's fields. Empty ones count as records."""
+
+    def __init__(self, block: Block) -> None:
+        self.block, self.layout = block, block.layout
+        self.codes = np.frombuffer(block.data, np.uint8)
+        self.ends, separators = _delimit(self.codes, block.quotes, NEWLINE, ord(self.layout.separator))
+        self.starts = np.concatenate(([0], self.ends + 1))[:-1]
+        self.widths = separators + 1
+        self.width = self._check_width(self.widths) if block.data else 0  # of the first record
+
+    def kept(self, gaps: bool = False) -> Mask:
+        """Which records are rows. With one column, an empty line is how a missing value is written."""
+        if self.layout.extent == 1:
+            return np.ones(len(self.ends), bool)
+        return self._filled(self.starts, self.ends) | (gaps & (self.widths >= self.layout.extent))
+
+    def parse(self, types: dict[int, Any], **options: Any) -> Any:
+        """The columns at the keys of `types`, parsed directly, or None if that is not possible."""
+        if not self.block.regular or self.width <= max(types):
+            return None
+        try:
+            frame = _read(self.block.data, self.width, types, separator=self.layout.separator, **options)
+        except polars_errors():
+            return None
+        return frame if frame.height == len(self.ends) else None
+
+    def cells(self, columns: list[int]) -> Any:
+        """The text of `columns`, without quotes. Slower than `parse`, but it takes any block."""
+        pl, block, width = polars(), self.block, len(self.layout.fields)
+        decode(block.data, self.layout, block.offset)
+        if (index := max(block.data.find(end.encode()) for end in (FIELD_END, RECORD_END))) >= 0:
+            raise ValueError(f"{block.locate(index)}: this line holds a control character. Remove it.")
+        # With the true boundaries marked, Polars can ignore quotes. An added first record sets the width.
+        codes = self.codes.copy()
+        np.putmask(codes, self._unquoted(self.layout.separator), ord(FIELD_END))
+        codes[self.ends] = ord(RECORD_END)
+        data = b"".join(((FIELD_END.join("_" * width) + RECORD_END).encode(), codes.data))
+        types = dict.fromkeys(columns, pl.String)
+        frame = _read(data, width, types, separator=FIELD_END, eol_char=RECORD_END, quote_char=None)[1:]
+        if not len(block.quotes):
+            return frame
+        cell = pl.all().str.strip_chars()
+        inside = cell.str.strip_prefix('"').str.strip_suffix('"').str.replace_all('""', '"', literal=True)
+        return frame.select(
+            pl.when(cell.str.starts_with('"') & cell.str.ends_with('"')).then(inside).otherwise(cell)
+        )
+
+    def _unquoted(self, character: str) -> Mask:
+        found = self.codes == ord(character)
+        if len(quotes := self.block.quotes):
+            outside = np.arange(len(quotes) + 1) % 2 == 0
+            found &= np.repeat(outside, np.diff(quotes, prepend=0, append=len(found)))
+        return found
+
+    def _filled(self, starts: Offsets, ends: Offsets) -> Mask:
+        """Whether each range of bytes holds any value."""
+        filler = _among(self.codes, self.layout.separator.encode() + b' \t\r\n"')
+        return ~np.logical_and.reduceat(filler, np.column_stack((starts, ends)).ravel())[::2]
+
+    def _check_width(self, widths: Offsets) -> int:
+        least, most = self.layout.extent, len(self.layout.fields)
+        ragged = widths < least
+        if ragged.any():
+            ragged &= self.kept()
+        if (long := widths > most).any():
+            places = np.flatnonzero(self._unquoted(self.layout.separator))
+            extra = places[np.searchsorted(places, self.starts[long]) + most - 1]
+            ragged[long] = self._filled(extra, self.ends[long])
+        if ragged.any():
+            row = ragged.argmax()
+            remedy = (
+                f"Quote values that hold {self.layout.separator!r}, and name every column."
+                if long[row]
+                else "Fix or delete it."
+            )
+            raise ValueError(
+                f"{self.block.locate(self.starts[row])}: the header has {least} fields, "
+                f"but this row has {widths[row]}. {remedy}"
+            )
+        return int(widths[0])
+
+
+def _read(data: bytes, width: int, types: dict[int, Any], **options: Any) -> Any:
+    """The columns at the keys of `types`, in that order."""
+    pl = polars()
+    schema = {f"column_{i + 1}": types.get(i, pl.String) for i in range(width)}
+    frame = pl.read_csv(
+        data, has_header=False, schema=schema, columns=sorted(types), truncate_ragged_lines=True, **options
+    )
+    return frame[[f"column_{i + 1}" for i in types]]

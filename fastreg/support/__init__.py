@@ -1,0 +1,1 @@
+"""What any layer may need: messages, argument checks, optional imports, threads and atomic writes."""
