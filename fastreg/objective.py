@@ -75,7 +75,7 @@ def _sums(theta: Any, X: Any, y: Any, intercept: bool, gradient: bool) -> tuple[
     given = _as_theta(theta, source.schema.p, source.schema.k, intercept)
     M = np.zeros((source.schema.k, source.schema.p + 1))
     M[:, 0 if intercept else 1 :] = given.T
-    sums, rows = source.fold_in_place(partial(_batch_sums, M, gradient), _add)
+    sums, rows = source.fold(partial(_batch_sums, M, gradient), _add)
     if not rows:
         raise ValueError(NO_ROWS)
     return given, sums, rows

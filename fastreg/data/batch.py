@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg.data.columns import Column, is_missing
+from fastreg.data.columns import Column, is_missing, take
 from fastreg.kernels.blocks import MISSING_CODE
 
 MAX_COLUMNS = 10_000  # moments take 16 p^2 bytes, and their factor twice that
+_SLAB_VALUES = 1 << 17
 Blocks = tuple[np.ndarray, ...]
 
 
@@ -42,64 +43,61 @@ def row_number(row: int) -> str:
     return f"row {row}"
 
 
-class Batch:
+class Batch(NamedTuple):
     """Predictor blocks, response blocks and weights, with equally many rows. See kernels/blocks.py."""
 
-    __slots__ = (
-        "X",
-        "Y",
-        "cluster",
-        "drop",
-        "locate",
-        "offset",
-        "rounding",
-        "rows",
-        "schema",
-        "start",
-        "table",
-        "weights",
-    )
-
-    def __init__(
-        self,
-        schema: Schema,
-        rows: int,
-        X: Blocks,
-        Y: Blocks = (),
-        weights: np.ndarray | None = None,
-        drop: bool = False,
-        start: int = 0,
-    ) -> None:
-        self.schema, self.rows, self.X, self.Y, self.weights = schema, rows, X, Y, weights
-        self.drop = drop  # whether rows with a missing value are left out, or are an error
-        self.start = start  # the first row's place in its source
-        self.locate: Callable[[int], str] = row_number  # names such a place, in errors
-        self.table: Any = None  # the columns that a formula made the blocks from
-        self.offset: np.ndarray | None = None  # added to predictions, and already taken from Y
-        self.cluster: Column | None = None
-        self.rounding: np.ndarray | None = None  # for columns whose storage was coarser than their block's
+    schema: Schema
+    rows: int
+    X: Blocks
+    Y: Blocks = ()
+    weights: np.ndarray | None = None
+    drop: bool = False  # whether rows with a missing value are left out, or are an error
+    start: int = 0  # the first row's place in its source
+    locate: Callable[[int], str] = row_number  # names such a place, in errors
+    offset: np.ndarray | None = None  # added to predictions, and already taken from Y
+    keys: tuple[Column, ...] = ()  # labels, such as clusters. Y is NaN where one is missing.
+    rounding: np.ndarray | None = None  # for predictors whose storage was coarser than their block's
+    # For each block of X, None or the column that it is a multiple of, whose digits tell how it was rounded.
+    unscaled: tuple[np.ndarray | None, ...] = ()
 
     @property
     def blocks(self) -> Blocks:
         return self.X + self.Y if self.weights is None else (*self.X, *self.Y, self.weights)
 
-    def set_cluster(self, cluster: Column) -> None:
-        """A row with no cluster is incomplete, like any other."""
-        self.cluster, missing = cluster, is_missing(cluster)
-        if missing.any():
-            if not self.drop:
-                where = self.locate(self.start + int(missing.argmax()))
-                raise ValueError(
-                    f'cluster is missing in {where}. Fill it in, or leave such rows out with missing="drop".'
-                )
-            self.Y = (np.where(missing[:, None], np.nan, dense(self.Y)),)
+    def take(self, rows: slice | np.ndarray) -> Batch:
+        """Some of the rows. Only a run of them keeps its place in the source."""
+        span = range(self.rows)[rows] if isinstance(rows, slice) else range(len(rows))
+        return self._replace(
+            rows=len(span),
+            start=self.start + span.start,
+            X=tuple(block[rows] for block in self.X),
+            Y=tuple(block[rows] for block in self.Y),
+            weights=None if self.weights is None else self.weights[rows],
+            offset=None if self.offset is None else self.offset[rows],
+            keys=tuple(take(key, rows) for key in self.keys),
+            unscaled=tuple(None if column is None else column[rows] for column in self.unscaled),
+        )
 
-    def part(self, start: int, stop: int) -> Batch:
-        X, Y = (tuple(block[start:stop] for block in blocks) for blocks in (self.X, self.Y))
-        weights = None if self.weights is None else self.weights[start:stop]
-        part = Batch(self.schema, stop - start, X, Y, weights, self.drop, self.start + start)
-        part.locate, part.rounding = self.locate, self.rounding
-        return part
+    def slabs(self, values_a_row: int) -> Iterator[Batch]:
+        """The rows in one run or more, each small enough that a copy of it stays in cache."""
+        step = max(64, _SLAB_VALUES // values_a_row)
+        if self.rows <= step:
+            return iter((self,))
+        return (self.take(slice(top, top + step)) for top in range(0, self.rows, step))
+
+
+def with_keys(batch: Batch, keys: tuple[Column, ...], names: tuple[str, ...]) -> Batch:
+    """A row with no label for one of the keys is incomplete, like any other."""
+    Y = batch.Y
+    for name, key in zip(names, keys, strict=True):
+        if (missing := is_missing(key)).any():
+            if not batch.drop:
+                where = batch.locate(batch.start + int(missing.argmax()))
+                raise ValueError(
+                    f'{name} is missing in {where}. Fill it in, or leave such rows out with missing="drop".'
+                )
+            Y = (np.where(missing[:, None], np.nan, dense(Y)),)
+    return batch._replace(Y=Y, keys=keys)
 
 
 def dense(blocks: Blocks) -> np.ndarray:
@@ -127,17 +125,14 @@ def column_of(blocks: Blocks, index: int) -> np.ndarray:
 def raise_on_bad_value(batch: Batch) -> None:
     """Name the first value that cannot be fitted, if there is one. Kernels only tell that there may be."""
     p, k = batch.schema.p, batch.schema.k
-    step = max(1, (1 << 16) // (p + k + 1))
-    for top in range(0, batch.rows, step):
-        values = dense(batch.part(top, top + step).blocks)
+    for slab in batch.slabs(p + k + 1):
+        values = dense(slab.blocks)
         bad = np.isinf(values) if batch.drop else ~np.isfinite(values)
         if batch.weights is not None:
             bad[:, -1] |= (values[:, -1] < 0) & ~np.isnan(values).any(axis=1)
         if bad.any():
             row, column = np.argwhere(bad)[0]
-            raise ValueError(
-                _complaint(batch, batch.start + top + int(row), int(column), values[row, column])
-            )
+            raise ValueError(_complaint(batch, slab.start + int(row), int(column), values[row, column]))
 
 
 def _complaint(batch: Batch, row: int, column: int, value: float) -> str:

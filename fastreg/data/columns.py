@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from numbers import Real
 from typing import Any, NamedTuple
@@ -45,6 +45,19 @@ class LongIntegers(Labels):
 
 
 Column = np.ndarray | Labels
+
+
+class Chunk(NamedTuple):
+    """A run of a table's rows."""
+
+    columns: Mapping[str, Column]
+    rows: int
+    start: int
+    locate: Callable[[int], str]
+
+
+def take(column: Column, rows: slice | np.ndarray) -> Column:
+    return column._replace(codes=column.codes[rows]) if isinstance(column, Labels) else column[rows]
 
 
 class Numbering(dict[Any, int]):

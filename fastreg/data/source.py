@@ -1,7 +1,7 @@
 """What the rest of the package needs from any data: a repeatable, ordered fold over batches."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from fastreg.data.batch import Batch, Schema
 from fastreg.support import threads
@@ -22,12 +22,6 @@ class Source:
         """Merge fn(batch) over at least one batch. The grouping never depends on the thread count."""
         raise NotImplementedError
 
-    def fold_in_place(
-        self, fn: Callable[[Batch], Result], merge: Callable[[Result, Result], Result]
-    ) -> Result:
-        """As `fold`, for an `fn` that makes no copy of its rows, and so can take larger batches."""
-        return self.fold(fn, merge)
-
 
 class Slices(Source):
     """Rows in memory, which can be counted and sampled."""
@@ -40,15 +34,7 @@ class Slices(Source):
         raise NotImplementedError
 
     def fold(self, fn: Callable[[Batch], Result], merge: Callable[[Result, Result], Result]) -> Result:
-        return self._fold(fn, merge, COPIES)
-
-    def fold_in_place(
-        self, fn: Callable[[Batch], Result], merge: Callable[[Result, Result], Result]
-    ) -> Result:
-        return self._fold(fn, merge, self.sizes)
-
-    def _fold(self, fn: Callable[[Batch], Result], merge: Any, sizes: tuple[int, int]) -> Result:
-        parts = split_rows(self.rows, self.schema.p, self.schema.k, sizes)
+        parts = split_rows(self.rows, self.schema.p, self.schema.k, self.sizes)
         if len(parts) == 1:
             return fn(self.batch(parts[0]))
         return fold_slices(parts, lambda rows: fn(self.batch(rows)), merge, self.threads)

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
-from fastreg.data.batch import Batch, Schema, dense
-from fastreg.data.columns import KINDS, Column, as_labels, as_numbers, is_missing, kind_of, rounding_of
+from fastreg.data.batch import Batch, Schema, dense, with_keys
+from fastreg.data.columns import KINDS, Chunk, Column, as_labels, as_numbers, is_missing, kind_of, rounding_of
 from fastreg.formula.evaluate import Scope, bind, degree_of
 from fastreg.formula.syntax import Call, Name, deparse, names_in, value_text, walk
 from fastreg.formula.terms import MAX_DESIGN_COLUMNS, Terms
@@ -22,15 +20,6 @@ from fastreg.support.messages import listing
 _UNSEEN = -3
 # Kinds that can be read as each other. A new column of numbers may also name levels that were text.
 _ALIKE = [{"date", "time"}, {"number", "logical", "code"}, {"label", "code"}]
-
-
-class Chunk(NamedTuple):
-    """A run of a table's rows."""
-
-    columns: Mapping[str, Column]
-    rows: int
-    start: int
-    locate: Callable[[int], str]
 
 
 class UnseenLevelError(ValueError):
@@ -163,23 +152,21 @@ class Design:
             else:
                 coded.append(as_numbers(value, name, "number"))
         X = tuple(self._block(term, full, coded) for term, full in zip(terms.terms, self._full, strict=True))
-        batch = Batch(self.schema, chunk.rows, X, Y, weights, drop, chunk.start)
-        batch.locate, batch.table = chunk.locate, chunk.columns
-        if offsets:
-            batch.offset = np.sum(offsets, axis=0, dtype=float)
-            batch.Y = tuple(y - batch.offset for y in Y)
-        if cluster is not None:
-            batch.set_cluster(cluster)
+        offset = np.sum(offsets, axis=0, dtype=float) if offsets else None
+        if offset is not None:
+            Y = tuple(y - offset for y in Y)
         coarse = {
             name: rounding_of(column.dtype)
             for name, column in chunk.columns.items()
             if type(column) is np.ndarray
         }
+        rounding = None
         if any(coarse.values()):
-            batch.rounding = np.repeat(
-                [coarse.get(terms.label(term), 0.0) for term in terms.terms], self.widths
-            )
-        return batch
+            rounding = np.repeat([coarse.get(terms.label(term), 0.0) for term in terms.terms], self.widths)
+        batch = Batch(
+            self.schema, chunk.rows, X, Y, weights, drop, chunk.start, chunk.locate, offset, rounding=rounding
+        )
+        return batch if cluster is None else with_keys(batch, (cluster,), ("cluster",))
 
     def _codes(self, name: str, value: Column, others: list[Column | None], chunk: Chunk) -> np.ndarray:
         labels, place = as_labels(value), self._places[name]

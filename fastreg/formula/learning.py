@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from fastreg.data.batch import Batch, Schema
-from fastreg.data.columns import FACTOR_KINDS, LOGICAL_LEVELS, Labels, as_labels, kind_of
-from fastreg.formula.design import Chunk, Design, complete_rows, learning_calls, too_wide
+from fastreg.data.columns import FACTOR_KINDS, LOGICAL_LEVELS, Chunk, Labels, as_labels, kind_of
+from fastreg.formula.design import Design, complete_rows, learning_calls, too_wide
 from fastreg.formula.evaluate import FACTOR_FUNCTIONS, bind, degree_of
 from fastreg.formula.syntax import Call, Node, deparse, names_in, value_text, walk
 from fastreg.formula.terms import MAX_DESIGN_COLUMNS
@@ -75,8 +75,7 @@ def _sum_powers(design: Design, wanted: list[tuple[Call, float, float, int]], ch
         z = (scope.numbers(bind(call)["x"]).astype(float, copy=False) - centre) / scale
         schema = Schema(degree, 0, names=(deparse(call),) * degree)
         powers = np.cumprod(np.broadcast_to(z, (degree, len(z))), axis=0).T
-        batch = Batch(schema, chunk.rows, (powers,), drop=True, start=chunk.start)
-        batch.locate = chunk.locate
+        batch = Batch(schema, chunk.rows, (powers,), drop=True, start=chunk.start, locate=chunk.locate)
         result.append(sum_batch(batch, True))
     return result
 

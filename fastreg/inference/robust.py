@@ -86,9 +86,8 @@ class _ClusterScores:
     """Each cluster's total score. `totals` is (clusters, k, 1 + p), with room to grow."""
 
     def __init__(self, model: Model, unit: np.ndarray, batch: Batch) -> None:
-        assert batch.cluster is not None
         q, residuals = _scores(model, unit, batch)
-        labels = as_labels(batch.cluster)
+        labels = as_labels(batch.keys[0])
         spare = len(labels.levels)  # gathers the rows that were left out
         codes = np.where(np.isnan(residuals[0]), spare, labels.codes)
         used = np.flatnonzero(np.bincount(codes, minlength=spare + 1)[:spare])

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 
 from fastreg.data.batch import Batch, column_of, dense
-from fastreg.data.columns import TIME_KINDS, Labels, as_numbers, zoned
-from fastreg.formula.design import Chunk, Design, complete_rows
-from fastreg.formula.syntax import names_in
+from fastreg.data.columns import TIME_KINDS, Chunk, Labels, zoned
+from fastreg.formula.design import Design, complete_rows
+from fastreg.formula.syntax import Name, deparse, names_in
 from fastreg.plot._drawing import FITTED, LINE, chosen_response, cloud, complete, label, panels, position
 from fastreg.results.fit import Fit
 from fastreg.results.rowwise import collect, fitted_and_errors, open_observed
 from fastreg.results.statistics import t_quantile
-from fastreg.sources.modelled import glance, reopen_table
+from fastreg.sources.modelled import glance, modelled, reopen_table
 
 _GRID, _AVERAGED_ROWS = 200, 256
 
@@ -42,8 +41,15 @@ def line(
         raise ValueError("line needs a numeric predictor. For this fit, use plot.diagnostics.")
     varying = np.argmax(fit.moments._squares[: schema.p] > 0) if design is None else 0
     index = int(varying) if x is None else position(x, names, "x")
-    task = partial(_points, index if design is None else names[index], which)
-    across, up = complete(*collect(open_observed(schema, data), task, 2))
+    source = open_observed(schema, data)
+    if design is None:
+        across = collect(source, lambda batch: dense((column_of(batch.X, index),)).T, 1)
+    else:
+        alone = Design(f"y ~ I({deparse(Name(names[index]))})", [], kinds=design.kinds)
+        across = collect(
+            modelled(reopen_table(data[0], design, True), alone, False), lambda batch: dense(batch.X).T, 1
+        )
+    across, up = complete(*across, *collect(source, lambda batch: dense((column_of(batch.Y, which),)).T, 1))
 
     grid = np.linspace(across.min(), across.max(), _GRID)
     rows = np.tile(fit.moments.means[: schema.p], (_GRID, 1))
@@ -88,14 +94,6 @@ def _candidates(fit: Fit) -> tuple[str, ...]:
         if name not in design.levels
     ]
     return tuple(name for name in names_in(*numeric) if design.kinds[name] in ("number", *TIME_KINDS))
-
-
-def _points(predictor: int | str, response: int, batch: Batch) -> np.ndarray:
-    if isinstance(predictor, str):
-        x = as_numbers(batch.table[predictor], predictor, batch.schema.design.kinds[predictor])
-    else:
-        x = column_of(batch.X, predictor)
-    return dense((x, column_of(batch.Y, response))).T
 
 
 def _vary(design: Design, sample: Chunk, name: str, grid: np.ndarray, rows: np.ndarray) -> None:

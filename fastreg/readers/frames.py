@@ -14,8 +14,7 @@ from typing import Any
 import numpy as np
 
 from fastreg.data.batch import row_number
-from fastreg.data.columns import Column, Labels, decode, from_objects, logical, with_gaps, zoned
-from fastreg.formula.design import Chunk
+from fastreg.data.columns import Chunk, Column, Labels, decode, from_objects, logical, with_gaps, zoned
 from fastreg.kernels.blocks import READABLE
 from fastreg.readers.tensors import is_tensor, tensor_reader
 from fastreg.support.messages import suggestion

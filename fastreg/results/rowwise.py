@@ -102,7 +102,7 @@ def collect(source: Source, fn: Callable[..., Any], count: int, in_place: bool =
         else:
             out[:, batch.start : batch.start + batch.rows] = fn(batch)
 
-    (source.fold_in_place if in_place else source.fold)(fill, lambda *_: None)
+    source.fold(fill, lambda *_: None)
     return out
 
 

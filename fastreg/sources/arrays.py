@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.data.batch import MAX_COLUMNS, Batch, Schema
+from fastreg.data.batch import MAX_COLUMNS, Batch, Schema, with_keys
 from fastreg.data.source import MATRIX_VIEWS, Slices
 from fastreg.readers.frames import check_index, open_column
 from fastreg.sources.matrices import Matrix, as_matrix, blocks_of
@@ -64,14 +64,20 @@ class Arrays(Slices):
         span = range(self.rows)[rows]
         Y = () if self.y is None else blocks_of(self.y, rows)
         weights = None if self.weights is None else blocks_of(self.weights, rows)[0]
+        X, start = blocks_of(self.X, rows), self.start + span.start
+        if not self.copies:
+            return Batch(self.schema, len(span), X, Y, weights, self.drop, start)
         batch = Batch(
-            self.schema, len(span), blocks_of(self.X, rows), Y, weights, self.drop, self.start + span.start
+            self.schema,
+            len(span),
+            X,
+            Y,
+            weights,
+            self.drop,
+            start,
+            rounding=getattr(self.X, "rounding", None),
         )
-        if self.copies:
-            batch.rounding = getattr(self.X, "rounding", None)
-            if self.cluster is not None:
-                batch.set_cluster(self.cluster[1](rows))
-        return batch
+        return batch if self.cluster is None else with_keys(batch, (self.cluster[1](rows),), ("cluster",))
 
 
 def schema_of(p: int, k: int, vector: bool, X: Any = None, y: Any = None) -> Schema:

@@ -6,8 +6,9 @@ from typing import Any
 from numpy import ndarray
 
 from fastreg.data.source import Source
+from fastreg.readers.dask import is_dask
 from fastreg.sources.arrays import Arrays
-from fastreg.sources.dask import DaskArrays, is_dask
+from fastreg.sources.dask import DaskArrays
 
 
 def open_arrays(

@@ -9,17 +9,18 @@ from functools import partial
 from typing import Any
 
 from fastreg.data.batch import Batch
+from fastreg.data.columns import Chunk
 from fastreg.data.source import COLUMN_VIEWS, Result, Slices, Source, fold_slices, sample_rows, split_rows
-from fastreg.formula.design import Chunk, Design, UnseenLevelError
+from fastreg.formula.design import Design, UnseenLevelError
 from fastreg.formula.evaluate import FACTOR_FUNCTIONS
 from fastreg.formula.learning import TooFewValuesError, learn_constants, with_levels
 from fastreg.formula.syntax import Call, Name, names_in
 from fastreg.formula.terms import Terms
+from fastreg.readers.dask import DaskStream
 from fastreg.readers.files import Files
 from fastreg.readers.files.common import MixedColumnError
 from fastreg.readers.frames import Frame, check_columns, is_frame
 from fastreg.readers.streams import FileStream, LazyStream, Stream, is_path
-from fastreg.sources.dask import DaskStream
 from fastreg.sums.precision import measure
 from fastreg.sums.sums import Moments
 from fastreg.support.optional import is_instance
@@ -152,15 +153,8 @@ class _StreamRows(Source):
         self.open = partial(_FrameRows, design=design, observed=observed, drop=drop, threads=1)
 
     def fold(self, fn: Callable[[Batch], Result], merge: Callable[[Result, Result], Result]) -> Result:
-        return self.stream.fold(self.columns, partial(_fold_frame, self.open, Slices.fold, fn, merge), merge)
-
-    def fold_in_place(
-        self, fn: Callable[[Batch], Result], merge: Callable[[Result, Result], Result]
-    ) -> Result:
-        return self.stream.fold(
-            self.columns, partial(_fold_frame, self.open, Slices.fold_in_place, fn, merge), merge
-        )
+        return self.stream.fold(self.columns, partial(_fold_frame, self.open, fn, merge), merge)
 
 
-def _fold_frame(rows_of: Callable[[Frame], Slices], fold: Any, fn: Any, merge: Any, frame: Frame) -> Any:
-    return fold(rows_of(frame), fn, merge)
+def _fold_frame(rows_of: Callable[[Frame], Slices], fn: Any, merge: Any, frame: Frame) -> Any:
+    return rows_of(frame).fold(fn, merge)

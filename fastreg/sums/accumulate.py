@@ -64,9 +64,8 @@ def _by_groups(batch: Batch) -> Moments | None:
     if len(batch.Y) > 1 or schema.p > _GROUP // 4:
         return None
     for start in range(0, schema.k, _GROUP):
-        part = batch.part(0, batch.rows)
-        part.Y = (batch.Y[0][:, start : start + _GROUP],)
-        part.schema, part.drop = Schema(schema.p, part.Y[0].shape[1]), False
+        Y = batch.Y[0][:, start : start + _GROUP]
+        part = batch._replace(schema=Schema(schema.p, Y.shape[1]), Y=(Y,), drop=False)
         try:
             parts.append(sum_batch(part, False))
         except ValueError:  # a row that one response misses must be dropped for all, or reported
@@ -91,8 +90,7 @@ def _heavy_and_light(batch: Batch, border: float) -> Moments | None:
     if not ((weights > 0) & (weights <= border)).any():
         return None
     for left_out in (weights <= border, weights > border):
-        part = batch.part(0, batch.rows)
-        part.weights = np.where(left_out, 0.0, weights)
+        part = batch._replace(weights=np.where(left_out, 0.0, weights))
         parts.append(sum_batch(part, True))
     parts[1]._tally[DROPPED] = 0  # counted already
     return parts[0]._absorb(parts[1])

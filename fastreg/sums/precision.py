@@ -18,12 +18,12 @@ def measure(source: Source) -> Moments:
     Streams cannot wait.
     """
     if not isinstance(source, Slices):
-        return source.fold_in_place(measure_batch, Moments._absorb)
+        return source.fold(measure_batch, Moments._absorb)
     if not (_is_small(source.rows, source.schema) or _is_clearly_hard(source)):
-        moments = source.fold_in_place(partial(sum_batch, extended=False), Moments._absorb)
+        moments = source.fold(partial(sum_batch, extended=False), Moments._absorb)
         if _is_enough(moments):
             return moments
-    return source.fold_in_place(_sum_extended, Moments._absorb)
+    return source.fold(_sum_extended, Moments._absorb)
 
 
 def _sum_extended(batch: Batch) -> Moments:

@@ -1,0 +1,24 @@
+"""Checks of scalar arguments."""
+
+import math
+from collections.abc import Callable
+from numbers import Real
+
+
+def check_number(name: str, value: object, allowed: Callable[[float], bool], wanted: str) -> float:
+    """The argument as a float, if it is a real number that is `allowed`. `wanted` says which are."""
+    real = type(value) is float or (isinstance(value, Real) and not isinstance(value, bool))
+    number = float(value) if real else math.nan  # type: ignore[arg-type]
+    if math.isnan(number) or not allowed(number):
+        raise ValueError(f"{name} is {value!r}. Use {wanted}.")
+    return number
+
+
+def check_positive(name: str, value: object) -> float:
+    return check_number(name, value, lambda number: 0 < number < math.inf, "a positive number")
+
+
+def check_count(name: str, value: object) -> int:
+    return int(
+        check_number(name, value, lambda number: number >= 1 and number % 1 == 0, "a positive whole number")
+    )
