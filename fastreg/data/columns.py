@@ -6,6 +6,7 @@ import datetime
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
+from itertools import accumulate
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -26,6 +27,25 @@ KINDS = {
 }
 FACTOR_KINDS = ("label", "code")
 TIME_KINDS = ("date", "time", "zoned time")
+
+
+class Texts(Sequence[str]):
+    """Strings as Arrow holds them: number i is the UTF-8 in data[offsets[i]:offsets[i + 1]]."""
+
+    def __init__(self, data: np.ndarray, offsets: np.ndarray) -> None:
+        self.data, self.offsets = data, offsets
+
+    @classmethod
+    def of(cls, texts: Sequence[str]) -> Texts:
+        encoded = [text.encode(errors="surrogatepass") for text in texts]
+        offsets = np.fromiter(accumulate(map(len, encoded), initial=0), np.int64, len(encoded) + 1)
+        return cls(np.frombuffer(b"".join(encoded), np.uint8), offsets)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, index: int) -> str:  # type: ignore[override]
+        return self.data[self.offsets[index] : self.offsets[index + 1]].tobytes().decode(errors="surrogatepass")
 
 
 class Labels(NamedTuple):

@@ -1,0 +1,225 @@
+"""Labels as dense codes, the same in every batch, file and partition.
+
+One rule says when two labels are the same: `label_text` spells them alike. So 7, 7.0 and "7" are one label.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from fastreg.data.columns import Column, Labels, Texts
+from fastreg.kernels import buffers, keys
+from fastreg.kernels.blocks import MISSING_CODE
+from fastreg.kernels.keys import UNSEEN
+
+__all__ = ["MISSING_CODE", "UNSEEN", "CombinedKey", "Key", "label_text", "number_text"]
+
+MAX_LEVELS = 2**31 - 2
+_STEP = 1 << 16  # labels in one kernel call, all of which may be new
+
+
+def label_text(value: object) -> str:
+    """A label's name. As in R, a fraction counts to 15 digits. A whole number keeps all of its own."""
+    if isinstance(value, bool | np.bool_):
+        return "TRUE" if value else "FALSE"
+    if not isinstance(value, float):
+        return str(value)
+    if value.is_integer():
+        return str(int(value))
+    rounded = float(f"{value:.15g}")
+    return str(int(rounded)) if rounded.is_integer() else number_text(value)
+
+
+def number_text(value: float) -> str:
+    """As R prints it: to 15 digits, in the shorter notation."""
+    plain = np.format_float_positional(value, precision=15, fractional=False, trim="-")
+    scientific = np.format_float_scientific(float(f"{value:.15g}"), trim="-")
+    return scientific if len(scientific) < len(plain) else plain
+
+
+class Key:
+    """Numbers labels from 0. Codes are int32: MISSING_CODE for a missing label, and UNSEEN for an unknown."""
+
+    def __init__(self, labels: Sequence[object] = ()) -> None:
+        self._count = 0
+        self._table = (np.zeros(2, np.int32), np.empty(0, np.int64), np.zeros(1, np.int64), np.empty(0, np.uint8))
+        if labels:
+            self._objects(labels, adding=True)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getstate__(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        _, tokens, ends, arena = self._table
+        return tokens[: self._count], ends[: self._count + 1], arena[: ends[self._count]]
+
+    def __setstate__(self, state: tuple[np.ndarray, np.ndarray, np.ndarray]) -> None:
+        tokens, ends, arena = map(np.array, state)  # unpickled arrays can be read-only
+        self._count, self._table = len(tokens), (np.zeros(1, np.int32), tokens, ends, arena)
+        self._reserve(0, 0)
+
+    def number(self, column: Column) -> np.ndarray:
+        """Each row's code. New labels get the next ones."""
+        return self._codes(column, adding=True)
+
+    def find(self, column: Column) -> np.ndarray:
+        """Each row's code, with nothing added. Threads may share this."""
+        return self._codes(column, adding=False)
+
+    def absorb(self, other: Key) -> np.ndarray:
+        """Add another key's labels, and return the code that each of them has here."""
+        tokens, ends, arena = other.__getstate__()
+        if not len(arena):
+            return self._integers(tokens, adding=True)
+        codes, is_text = np.empty(len(tokens), np.int32), ends[1:] > ends[:-1]
+        codes[is_text] = self._texts(arena, ends[:-1][is_text], ends[1:][is_text] - 1, adding=True)
+        codes[~is_text] = self._integers(tokens[~is_text], adding=True)
+        return codes
+
+    @property
+    def tokens(self) -> np.ndarray:
+        """By code, an int64 that depends on the label alone. An integer is its own token."""
+        return self._table[1][: self._count]
+
+    def labels(self) -> list[int | str]:
+        """By code. Those that are not integers are text."""
+        tokens, ends, arena = self.__getstate__()
+        data, bounds = arena.tobytes(), ends.tolist()
+        return [
+            data[start : stop - 1].decode(errors="surrogatepass") if stop > start else token
+            for token, start, stop in zip(tokens.tolist(), bounds, bounds[1:], strict=False)
+        ]
+
+    def _codes(self, column: Column, *, adding: bool) -> np.ndarray:
+        if isinstance(column, Labels):
+            return self._coded(column, adding=adding)
+        kind = column.dtype.kind
+        if kind == "i" or (kind == "u" and column.max(initial=0) < 2**63):
+            return self._integers(column, adding=adding)
+        missing = column != column  # NaN and NaT
+        if missing.any():
+            codes = np.full(len(column), MISSING_CODE, np.int32)
+            codes[~missing] = self._codes(column[~missing], adding=adding)
+            return codes
+        if kind == "f" and np.abs(column).max(initial=0).item() < 2**63 and (np.trunc(column) == column).all():
+            return self._integers(column, adding=adding)
+        places, distinct = _distinct(column)
+        return self._objects(_plain_values(distinct), adding=adding).take(places)
+
+    def _coded(self, column: Labels, *, adding: bool) -> np.ndarray:
+        """Only the levels that some row has are looked at."""
+        levels, codes = column.levels, np.full(len(column.codes), MISSING_CODE, np.int32)
+        present = slice(None) if column.codes.min(initial=0) >= 0 else column.codes >= 0
+        used = column.codes[present]
+        if isinstance(levels, Texts) and len(levels) > len(used) // 4:  # too few repeats to be worth finding
+            starts, stops = levels.offsets.take(used), levels.offsets[1:].take(used)
+            codes[present] = self._texts(levels.data, starts, stops, adding=adding)
+        else:
+            places, distinct = _distinct(used)
+            found = self._objects([levels[level] for level in distinct.tolist()], adding=adding)
+            codes[present] = found.take(places)
+        return codes
+
+    def _objects(self, labels: Iterable[object], *, adding: bool) -> np.ndarray:
+        texts = Texts.of([label if type(label) is str else label_text(label) for label in labels])
+        return self._texts(texts.data, texts.offsets[:-1], texts.offsets[1:], adding=adding)
+
+    def _integers(self, values: np.ndarray, *, adding: bool) -> np.ndarray:
+        codes = buffers.empty(len(values), np.int32)
+        for top in range(0, len(values), _STEP):
+            part = values[top : top + _STEP].astype(np.int64)
+            if adding:
+                self._reserve(len(part), 0)
+            self._count = keys.number_integers(self._table, self._count, part, adding, codes[top:])
+        return codes
+
+    def _texts(self, data: np.ndarray, starts: np.ndarray, stops: np.ndarray, *, adding: bool) -> np.ndarray:
+        codes = buffers.empty(len(starts), np.int32)
+        for top in range(0, len(starts), _STEP):
+            first, last = (bounds[top : top + _STEP].astype(np.int64) for bounds in (starts, stops))
+            if adding:
+                self._reserve(len(first), int((last - first).sum()) + len(first))
+            self._count = keys.number_texts(self._table, self._count, data.ctypes.data, first, last, adding, codes[top:])
+        return codes
+
+    def _reserve(self, labels: int, text_bytes: int) -> None:
+        (slots, tokens, ends, arena), count = self._table, self._count
+        if count + labels > MAX_LEVELS:
+            raise ValueError(f"A column has more than {MAX_LEVELS:,} different labels. Use a coarser one.")
+        tokens, ends = grown(tokens, count, count + labels), grown(ends, count + 1, count + labels + 1)
+        arena = grown(arena, ends[count], ends[count] + text_bytes)
+        crowded = 2 * (count + labels) >= len(slots)
+        if crowded:
+            slots = buffers.zeros(2 << (count + labels).bit_length(), np.int32)
+        self._table = slots, tokens, ends, arena
+        for start in range(0, count if crowded else 0, 16 * _STEP):
+            keys.refill(self._table, start, min(count, start + 16 * _STEP))
+
+
+class CombinedKey:
+    """Numbers the combinations of several columns' labels. A row that misses one of them is missing."""
+
+    def __init__(self, columns: int) -> None:
+        self._parts = [Key() for _ in range(columns)]
+        self._pairs = [Key() for _ in range(columns - 1)]  # of the code so far and the next column's
+
+    def __len__(self) -> int:
+        return len((self._pairs or self._parts)[-1])
+
+    def number(self, *columns: Column) -> np.ndarray:
+        parts = [key.number(column) for key, column in zip(self._parts, columns, strict=True)]
+        complete = np.logical_and.reduce([part >= 0 for part in parts])
+        combined, codes = parts[0][complete], np.full(len(complete), MISSING_CODE, np.int32)
+        for pairs, part in zip(self._pairs, parts[1:], strict=True):
+            combined = pairs.number(_paired(combined, part[complete]))
+        codes[complete] = combined
+        return codes
+
+    def absorb(self, other: CombinedKey) -> np.ndarray:
+        """Add another key's combinations, and return the code that each of them has here."""
+        combined, *parts = map(Key.absorb, self._parts, other._parts)
+        for ours, theirs, part in zip(self._pairs, other._pairs, parts, strict=True):
+            earlier, last = np.divmod(theirs.tokens, 2**31)
+            combined = ours.number(_paired(combined[earlier], part[last]))
+        return combined
+
+    def labels(self) -> list[tuple[int | str, ...]]:
+        combined = [(label,) for label in self._parts[0].labels()]
+        for pairs, part in zip(self._pairs, self._parts[1:], strict=True):
+            last = part.labels()
+            combined = [(*combined[token // 2**31], last[token % 2**31]) for token in pairs.tokens.tolist()]
+        return list(combined)
+
+
+def grown(array: np.ndarray, used: int, needed: int) -> np.ndarray:
+    """With room for `needed` rows, which are zeros past `used`. It doubles, so growing takes linear time."""
+    if needed <= len(array):
+        return array
+    larger = buffers.zeros((max(needed, 2 * len(array)), *array.shape[1:]), array.dtype)
+    larger[:used] = array[:used]
+    return larger
+
+
+def _paired(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return first.astype(np.int64) * 2**31 + second
+
+
+def _distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each value's place among the distinct ones, and those. Values are distinct if their bits are."""
+    if values.itemsize > 8:
+        values = values.astype(float)
+    bits, key = np.dtype(f"i{values.itemsize}"), Key()
+    return key.number(values.view(bits)), key.tokens.astype(bits).view(values.dtype)
+
+
+def _plain_values(values: np.ndarray) -> list[object]:
+    """As Python's values. Times are text, and durations count in seconds."""
+    if values.dtype.kind == "M":
+        return np.datetime_as_string(values, unit="auto").tolist()
+    if values.dtype.kind == "m":
+        return (values / np.timedelta64(1, "s")).tolist()
+    if values.dtype.kind == "f" and values.itemsize < 8:
+        return [float(value if value % 1 == 0 else str(value)) for value in values]  # 0.1, as it was typed
+    return values.tolist()

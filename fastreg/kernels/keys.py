@@ -1,0 +1,167 @@
+"""A hash table that numbers integers and texts in order of arrival.
+
+slots : a power of two of them, at most half in use. Each is 0, an integer's code + 1, or -1 - a text's code.
+tokens : by code, the integer or the text's hash.
+ends, arena : text c is arena[ends[c]:ends[c + 1] - 1]. The spare byte tells an empty text from an integer.
+
+The caller makes room for all that a call could add. If `adding` is off, a new label's code is UNSEEN.
+"""
+
+import numpy as np
+from numba import types
+
+from fastreg.kernels.simd.policy import helper, kernel
+from fastreg.kernels.simd.vector import I8, I64, Code, Value, emitted
+
+UNSEEN = -1
+Table = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # slots, tokens, ends, arena
+
+_ODD = -0x61C8864680B583EB  # 2^64 over the golden ratio
+_ZERO, _MINUS = b"0-"
+
+
+@emitted(types.int64)
+def _byte(code: Code, address: Value) -> Value:
+    return code.at(address).load(element=I8).convert("zext", I64)
+
+
+@emitted(types.int64)
+def _word(code: Code, address: Value) -> Value:
+    return code.at(address).integer()
+
+
+@emitted(types.int64)
+def _mix(_: Code, bits: Value) -> Value:
+    """Every bit of the result depends on every bit given, and 0 gives 0."""
+    for _round in range(2):
+        bits = bits.apply("xor", bits.apply("lshr", I64(32)).raw) * _ODD
+    return bits.apply("xor", bits.apply("lshr", I64(29)).raw)
+
+
+@helper
+def _first_slot(token: int, mask: int) -> int:
+    """Neighbouring integers get neighbouring slots, so a range of IDs never collides and stays in cache."""
+    return (token + _mix(token & ~mask)) & mask
+
+
+@helper
+def _next_slot(slot: int, token: int, mask: int) -> int:
+    return (slot + (_mix(token) | 1)) & mask
+
+
+@helper
+def _find_integer(slots: np.ndarray, tokens: np.ndarray, value: int) -> int:
+    """The slot that holds the integer, or else the empty one where it belongs."""
+    mask = len(slots) - 1
+    slot = _first_slot(value, mask)
+    while slots[slot] and not (slots[slot] > 0 and tokens[slots[slot] - 1] == value):
+        slot = _next_slot(slot, value, mask)
+    return slot
+
+
+@helper
+def _tail(address: int, length: int) -> int:
+    """A text's last eight bytes, or all of a shorter one."""
+    if length >= 8:
+        return _word(address + length - 8)
+    bits = 0
+    for at in range(length):
+        bits = bits << 8 | _byte(address + at)
+    return bits
+
+
+@helper
+def _hash(address: int, length: int) -> int:
+    bits = length * _ODD
+    for at in range(0, length - 8, 8):
+        bits = _mix(bits ^ _word(address + at))
+    return _mix(bits ^ _tail(address, length))
+
+
+@helper
+def _same(first: int, second: int, length: int) -> bool:
+    """For texts of one length and one hash. Mixing loses nothing, so their tails agree if the rest does."""
+    differ = 0
+    for at in range(0, length - 8, 8):
+        differ |= _word(first + at) ^ _word(second + at)
+    return differ == 0
+
+
+@helper
+def _spelled_integer(address: int, length: int) -> tuple[bool, int]:
+    """Whether the text is an int64 as Python prints it, and which."""
+    negative = length > 1 and _byte(address) == _MINUS
+    first = address + negative
+    digits, value = length - negative, 0
+    if not 0 < digits < 20 or (_byte(first) == _ZERO and length > 1):
+        return False, 0
+    for at in range(digits):
+        digit = _byte(first + at) - _ZERO
+        if not 0 <= digit <= 9 or value < (-(2**63) + digit + 9) // 10:
+            return False, 0
+        value = value * 10 - digit  # counts down, since int64 reaches further that way
+    return negative or value > -(2**63), value if negative else -value
+
+
+@helper
+def _number_integer(table: Table, count: int, value: int, adding: bool) -> int:
+    slots, tokens, ends, _ = table
+    slot = _find_integer(slots, tokens, value)
+    if adding and not slots[slot]:
+        slots[slot], tokens[count], ends[count + 1] = count + 1, value, ends[count]
+    return slots[slot] - 1
+
+
+@helper
+def _number_text(table: Table, count: int, address: int, length: int, adding: bool) -> int:
+    is_integer, value = _spelled_integer(address, length)
+    if is_integer:
+        return _number_integer(table, count, value, adding)
+    slots, tokens, ends, arena = table
+    token, mask = _hash(address, length), len(slots) - 1
+    slot = _first_slot(token, mask)
+    while slots[slot]:
+        code = -1 - slots[slot]
+        if code >= 0 and tokens[code] == token and ends[code + 1] - ends[code] == length + 1:
+            stored = np.int64(arena.ctypes.data) + ends[code]
+            if _same(stored, address, length):
+                return code
+        slot = _next_slot(slot, token, mask)
+    if not adding:
+        return UNSEEN
+    for at in range(length):
+        arena[ends[count] + at] = _byte(address + at)
+    slots[slot], tokens[count], ends[count + 1] = -1 - count, token, ends[count] + length + 1
+    return count
+
+
+@kernel
+def number_integers(table: Table, count: int, values: np.ndarray, adding: bool, codes: np.ndarray) -> int:
+    """Write each value's code, and return the new count."""
+    for r in range(len(values)):
+        codes[r] = _number_integer(table, count, values[r], adding)
+        count += codes[r] == count
+    return count
+
+
+@kernel
+def number_texts(
+    table: Table, count: int, address: int, starts: np.ndarray, stops: np.ndarray, adding: bool, codes: np.ndarray
+) -> int:
+    """The same for the texts that lie between `starts` and `stops`, counted in bytes from `address`."""
+    for r in range(len(starts)):
+        codes[r] = _number_text(table, count, address + starts[r], stops[r] - starts[r], adding)
+        count += codes[r] == count
+    return count
+
+
+@kernel
+def refill(table: Table, start: int, stop: int) -> None:
+    """Put these codes into new slots."""
+    slots, tokens, ends, _ = table
+    mask = len(slots) - 1
+    for code in range(start, stop):
+        slot = _first_slot(tokens[code], mask)
+        while slots[slot]:
+            slot = _next_slot(slot, tokens[code], mask)
+        slots[slot] = -1 - code if ends[code + 1] > ends[code] else code + 1
