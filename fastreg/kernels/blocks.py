@@ -20,6 +20,7 @@ _HEAD = object.__basicsize__
 _TUPLE_ITEMS = tuple.__basicsize__
 # Bytes in an item, by NumPy's type number.
 _SIZES = {np.dtype(char).num: np.dtype(char).itemsize for char in "?bBhHiIlLqQfd"} | {np.dtype("V4").num: 4}
+_SIZES[np.dtype(np.longdouble).num] = 8  # it passes for float64, and so gets here, only where it has 8 bytes
 READABLE = frozenset(np.dtype(char) for char in "?bBhHiIlLqQfd")
 
 
