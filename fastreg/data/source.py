@@ -22,6 +22,9 @@ class Source:
         """Merge fn(batch) over at least one batch. The grouping never depends on the thread count."""
         raise NotImplementedError
 
+    def require_order(self) -> None:
+        """Raise unless every pass gives the rows in one order, as a result for each row needs."""
+
 
 class Slices(Source):
     """Rows in memory, which can be counted and sampled."""

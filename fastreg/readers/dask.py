@@ -3,80 +3,95 @@
 from __future__ import annotations
 
 import copy
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from typing import Any
+from typing import TYPE_CHECKING, Generic
 
 from fastreg.data.source import Result
-from fastreg.readers.frames import Frame
+from fastreg.readers.dask_graphs import partitions, require_fixed_order
+from fastreg.readers.frames import Frame, check_columns
 from fastreg.readers.streams import Stream
-from fastreg.support.optional import is_instance
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from dask.dataframe import DataFrame
 
 _FAN_IN = 8
+_HEAD_ROWS = 1 << 13
+UNMATCHED_RESULTS = "results for each row could not be matched to them"
 
 
-def is_dask(value: Any) -> bool:
-    return is_instance(value, "dask.array", "Array") or is_instance(
-        value, "dask.dataframe", "DataFrame", "Series"
-    )
+class Opaque(Generic[Result]):
+    """Hides a value from Dask, which would search its lists and tuples for graph keys."""
+
+    def __init__(self, value: Result) -> None:
+        self.value = value
+
+
+class _Task(Generic[Result]):
+    """A function that is opaque, as are its results."""
+
+    def __init__(self, fn: Callable[..., Result]) -> None:
+        self.fn = fn
+
+    def __call__(self, *arguments: object) -> Opaque[Result]:
+        return Opaque(self.fn(*arguments))
 
 
 def fold_tree(
-    task: Callable[..., Result], partitions: list[tuple[Any, ...]], merge: Callable[..., Result]
+    task: Callable[..., Result],
+    arguments: Sequence[tuple[object, ...]],
+    merge: Callable[[Result, Result], Result],
 ) -> Result:
-    delayed = sys.modules["dask"].delayed
-    leaf, branch = (
-        delayed(_Task(task), name="fastreg-partition", pure=False),
-        delayed(_Task(partial(_merge, merge)), name="fastreg-merge", pure=False),
-    )
-    level = [leaf(*arguments) for arguments in partitions]
+    """Merge task(*each) over the arguments, which may be delayed, in a fixed tree."""
+    from dask import delayed
+
+    leaf = delayed(_Task(task), name="fastreg-partition", pure=False)
+    branch = delayed(_Task(partial(_merge, merge)), name="fastreg-merge", pure=False)
+    level = [leaf(*each) for each in arguments]
     while len(level) > 1:
         level = [branch(*level[at : at + _FAN_IN]) for at in range(0, len(level), _FAN_IN)]
     return level[0].compute().value
 
 
-class _Task:
-    """Keeps a function and its results opaque, or Dask would search their lists and tuples for graph keys."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def __call__(self, *arguments: Any) -> _Task:
-        return _Task(self.value(*arguments))
-
-
-def _merge(merge: Callable[..., Result], first: _Task, *rest: _Task) -> Result:
+def _merge(merge: Callable[[Result, Result], Result], first: Opaque[Result], *rest: Opaque[Result]) -> Result:
     # Merging works in place, and Dask runs a task again on the same inputs if its worker is lost.
-    return reduce(merge, (task.value for task in rest), copy.deepcopy(first.value))
+    return reduce(merge, (result.value for result in rest), copy.deepcopy(first.value))
+
+
+def select_columns(frame: DataFrame, names: Sequence[str]) -> DataFrame:
+    keys = {str(key): key for key in frame.columns}
+    check_columns(names, [str(key) for key in frame.columns])
+    return frame[[keys[name] for name in names]]
+
+
+def locate_in(partition: int, row: int) -> str:
+    return f"partition {partition}, row {row}"
 
 
 class DaskStream(Stream):
-    def __init__(self, frame: Any) -> None:
-        self.frame, self._keys = frame, {str(key): key for key in frame.columns}
-        self.names = [str(key) for key in frame.columns]
+    def __init__(self, frame: DataFrame) -> None:
+        self.frame, self.names = frame, [str(key) for key in frame.columns]
 
-    def _select(self, columns: list[str]) -> Any:
-        return self.frame[[self._keys[name] for name in columns or self.names[:1]]]
+    def _select(self, columns: list[str]) -> DataFrame:
+        return select_columns(self.frame, columns or self.names[:1])
 
     def head(self, columns: list[str]) -> Frame:
-        return Frame(
-            self._select(columns).partitions[0].map_partitions(_first_rows).compute(), partial(_locate, 0)
-        )
+        first = self._select(columns).partitions[0].map_partitions(_first_rows)
+        return Frame(first.compute(), partial(locate_in, 0))
 
     def fold(
         self, columns: list[str], fn: Callable[[Frame], Result], merge: Callable[[Result, Result], Result]
     ) -> Result:
-        return fold_tree(partial(_on_frame, fn), list(enumerate(self._select(columns).to_delayed())), merge)
+        return fold_tree(partial(_on_frame, fn), list(enumerate(partitions(self._select(columns)))), merge)
+
+    def require_order(self) -> None:
+        require_fixed_order(self.frame, "The frame", UNMATCHED_RESULTS)
 
 
-def _first_rows(frame: Any) -> Any:
-    return frame.iloc[: 1 << 13]
+def _first_rows(frame: pd.DataFrame) -> pd.DataFrame:
+    return frame.iloc[:_HEAD_ROWS]
 
 
-def _on_frame(fn: Callable[[Frame], Result], index: int, frame: Any) -> Result:
-    return fn(Frame(frame, partial(_locate, index)))
-
-
-def _locate(partition: int, row: int) -> str:
-    return f"partition {partition}, row {row}"
+def _on_frame(fn: Callable[[Frame], Result], partition: int, frame: pd.DataFrame) -> Result:
+    return fn(Frame(frame, partial(locate_in, partition)))

@@ -1,21 +1,27 @@
-"""PyTorch's CPU tensors, read in place. PyTorch is never imported."""
+"""PyTorch's CPU tensors, read in place. PyTorch is imported only once a tensor has come from it."""
 
-import sys
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fastreg.support.optional import is_instance
 
+if TYPE_CHECKING:
+    from torch import Tensor
 
-def is_tensor(value: Any) -> bool:
+
+def is_tensor(value: object) -> bool:
     return is_instance(value, "torch", "Tensor")
 
 
-def tensor_reader(tensor: Any, name: str) -> tuple[Callable[[slice], np.ndarray], float]:
+def tensor_reader(tensor: Tensor, name: str) -> tuple[Callable[[slice], np.ndarray], float]:
     """A function that gives rows as a NumPy array, and the rounding of storage too narrow for kernels."""
-    torch, tensor = sys.modules["torch"], tensor.detach()
+    import torch
+
+    tensor = tensor.detach()
     if not tensor.is_cpu:
         raise TypeError(
             f"{name} is on the device {tensor.device}, and fastreg runs on the CPU. Pass {name}.cpu()."
@@ -32,10 +38,10 @@ def tensor_reader(tensor: Any, name: str) -> tuple[Callable[[slice], np.ndarray]
     return read, torch.finfo(tensor.dtype).eps / 2 if narrow else 0.0
 
 
-def like_input(result: np.ndarray, given: Any) -> Any:
+def like_input(result: np.ndarray, given: object) -> np.ndarray | Tensor:
     """The result as a tensor, if `given` is one."""
-    return (
-        sys.modules["torch"].from_numpy(result)
-        if type(given) is not np.ndarray and is_tensor(given)
-        else result
-    )
+    if type(given) is np.ndarray or not is_tensor(given):
+        return result
+    import torch
+
+    return torch.from_numpy(result)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.data.batch import Batch, dense
+from fastreg.data.batch import Batch
 from fastreg.estimators.model import Model
 from fastreg.readers.tensors import like_input
 from fastreg.results import hypotheses, rowwise, storage
@@ -18,7 +18,8 @@ from fastreg.results.hypotheses import Contrast
 from fastreg.results.rowwise import Influence, Interval, collect, open_new, open_observed
 from fastreg.results.statistics import Statistics, t_quantile
 from fastreg.results.summary import brief, summarise
-from fastreg.sources.matrices import as_matrix, blocks_of, is_small_matrix
+from fastreg.sources.matching import open_precision
+from fastreg.sources.matrices import is_small_matrix
 from fastreg.support.messages import warn
 
 
@@ -87,16 +88,9 @@ class Fit(Statistics):
                 warn(
                     "The fit is weighted, and these limits are for new rows of weight 1. Pass their weights=."
                 )
-            weights = 1.0 if weights is None else weights
-            precision = dense(
-                blocks_of(as_matrix([weights] if np.isscalar(weights) else weights, "weights"), slice(None))
-            )
-            if precision.shape not in ((1, 1), (fitted.shape[1], 1)) or (precision < 0).any():
-                raise ValueError(
-                    "weights must be one number, or one for each new row, and cannot be negative."
-                )
+            precision = open_precision(weights, new, fitted.shape[1])
             with np.errstate(divide="ignore"):
-                np.sqrt(margin * margin + 1 / precision.T, out=margin)
+                np.sqrt(margin * margin + 1 / precision, out=margin)
         margin *= quantile * self._error_scale[:, None]
         return Interval(*(self._shaped(values.T) for values in (fitted, fitted - margin, fitted + margin)))
 

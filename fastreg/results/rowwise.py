@@ -12,13 +12,9 @@ from fastreg.data.batch import Batch, Schema, raise_on_bad_value
 from fastreg.data.source import Slices, Source
 from fastreg.estimators.model import Model, squares, weights_of
 from fastreg.inference.robust import FULL_LEVERAGE
-from fastreg.readers.frames import check_columns, is_frame
-from fastreg.readers.tensors import is_tensor
-from fastreg.sources.dispatch import open_arrays
-from fastreg.sources.matrices import as_matrix
+from fastreg.sources.matching import open_observations, open_predictors, row_as_table
 from fastreg.sources.modelled import modelled, reopen_table
 from fastreg.sums.sums import Moments
-from fastreg.support.optional import is_instance
 
 
 class Interval(NamedTuple):
@@ -35,20 +31,10 @@ class Influence(NamedTuple):
 
 def open_new(schema: Schema, new: Any) -> Source:
     """Predictors, matched by name where both sides have names."""
-    if is_instance(new, "pandas", "Series"):
-        wanted = schema.design.columns(False) if schema.design else schema.names
-        if wanted and set(wanted) <= set(map(str, new.index)) and (len(wanted) > 1 or schema.design):
-            new = new.to_dict()  # one row of a frame
     if schema.design is not None:
+        new = row_as_table(new, schema.design.columns(False))
         return modelled(reopen_table(new, schema.design, False), schema.design, False)
-    if np.isscalar(new) or getattr(new, "ndim", 1) == 0:
-        new = np.reshape(new, 1)
-    source = open_arrays(new, columns=schema.names if is_frame(new) else None)
-    if (
-        isinstance(source, Slices) and source.schema.p == 1 < schema.p == source.rows and np.ndim(new) == 1
-    ):  # one row, given flat
-        return open_arrays(new[None] if is_tensor(new) else np.array([new]))
-    return _checked(source, schema)
+    return open_predictors(schema, new)
 
 
 def open_observed(schema: Schema, data: tuple[Any, ...], weights: Any = None) -> Source:
@@ -59,15 +45,7 @@ def open_observed(schema: Schema, data: tuple[Any, ...], weights: Any = None) ->
         return modelled(reopen_table(data[0], schema.design, True), schema.design, True)
     if len(data) != 2 or data[1] is None:
         raise TypeError("A Fit keeps no rows, so pass the data again: X, y.")
-    X, y = data
-    if schema.responses and schema.k > 1 and is_frame(y):
-        y = as_matrix(y, "y", schema.responses)
-    source = open_arrays(X, y, weights, drop=True, columns=schema.names if is_frame(X) else None)
-    if source.schema.k != schema.k:
-        raise ValueError(
-            f"y has {source.schema.k} columns, but the fit has {schema.k} responses. Pass the same ones."
-        )
-    return _checked(source, schema)
+    return open_observations(schema, data[0], data[1], weights)
 
 
 def open_weighted(moments: Moments, data: tuple[Any, ...], weights: Any) -> Source:
@@ -77,21 +55,9 @@ def open_weighted(moments: Moments, data: tuple[Any, ...], weights: Any) -> Sour
     return open_observed(moments._schema, data, weights)
 
 
-def _checked(source: Source, schema: Schema) -> Source:
-    if schema.names and source.schema.names and schema.p == source.schema.p:
-        check_columns(schema.names, source.schema.names, "X")
-    if source.schema.p != schema.p:
-        hint = " Leave out the column of ones: the intercept is added for you." * (
-            source.schema.p == schema.p + 1
-        )
-        raise ValueError(
-            f"X has {source.schema.p} columns, but the fit has {schema.p}. Pass the same ones.{hint}"
-        )
-    return source
-
-
 def collect(source: Source, fn: Callable[..., Any], count: int, in_place: bool = False) -> np.ndarray:
     """fn(batch) for all rows, (count, rows). If `in_place`, fn can write straight to an `out` argument."""
+    source.require_order()
     if not isinstance(source, Slices):
         return np.concatenate(source.fold(partial(_listed, fn), list.__iadd__), axis=1)
     out = np.empty((count, source.rows))

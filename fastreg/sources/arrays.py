@@ -2,21 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg.data.batch import MAX_COLUMNS, Batch, Schema, with_keys
+from fastreg.data.batch import MAX_COLUMNS, Batch, Schema, row_number, with_keys
 from fastreg.data.source import MATRIX_VIEWS, Slices
-from fastreg.readers.frames import check_index, open_column
-from fastreg.sources.matrices import Matrix, as_matrix, blocks_of
+from fastreg.readers.pairing import row_labels, same_rows
+from fastreg.readers.series import Reader, open_column
+from fastreg.sources.matrices import Matrix, Names, as_matrix, blocks_of, labels_of, names_of
+
+
+class Place(NamedTuple):
+    """Where rows lie in a larger source, for errors."""
+
+    start: int = 0
+    locate: Callable[[int], str] = row_number
+
+
+_WHOLE = Place()
 
 
 class Arrays(Slices):
-    """X with, optionally, y, weights and clusters. `columns` picks a frame's predictors by name."""
+    """X with, optionally, y, weights and clusters.
 
-    start = 0  # the first row's number in errors
+    columns, responses : pick the columns of X and of y, where those have names.
+    """
+
+    read_cluster: Reader | None = None
 
     def __init__(
         self,
@@ -27,66 +41,73 @@ class Arrays(Slices):
         drop: bool = False,
         threads: int | None = None,
         columns: Sequence[str] | None = None,
+        responses: Sequence[str] | None = None,
+        place: Place = _WHOLE,
     ) -> None:
-        self.drop, self.threads = drop, threads
+        self.drop, self.threads, self.place = drop, threads, place
         self.X = matrix = as_matrix(X, "X", columns)
         self.rows = matrix.shape[0]
-        self.y = response = None if y is None else self._beside(X, y, "y")
-        self.weights = None if weights is None else self._beside(X, weights, "weights")
-        self.cluster = None
+        self.y = response = None if y is None else self._beside(y, "y", responses)
+        self.weights = None if weights is None else self._beside(weights, "weights", None)
         if self.weights is not None and self.weights.shape[1:] not in ((), (1,)):
             raise ValueError(f"weights has shape {self.weights.shape}. Give one weight for each row.")
         if cluster is not None:
-            self.cluster = open_column(cluster, "cluster")
-            self._check_rows(X, cluster, "cluster", self.cluster[0])
+            rows, self.read_cluster = open_column(cluster, "cluster")
+            check_rows(matrix.shape, "cluster", rows)
         self.copies = type(matrix) is Matrix or type(response) is Matrix or cluster is not None
-        if not self.copies:
+        y_shape = None if response is None else response.shape
+        if self.copies:
+            labels = {"X": labels_of(matrix), "y": labels_of(response), "weights": labels_of(self.weights)}
+            same_rows(labels | {"cluster": row_labels(cluster)})
+            self.schema = schema_of(matrix.shape, y_shape, names_of(matrix), names_of(response))
+        else:
             self.sizes = MATRIX_VIEWS
-        p = matrix.shape[1] if matrix.ndim == 2 else 1
-        k = 0 if response is None else response.shape[1] if response.ndim == 2 else 1
-        self.schema = schema_of(p, k, response is None or response.ndim == 1, matrix, response)
+            self.schema = schema_of(matrix.shape, y_shape)
 
-    def _beside(self, X: Any, value: Any, name: str) -> np.ndarray | Matrix:
-        matrix = as_matrix(value, name)
-        if matrix.shape[0] != self.rows or matrix is not value:
-            self._check_rows(X, value, name, matrix.shape[0])
+    def _beside(self, value: Any, name: str, columns: Sequence[str] | None) -> np.ndarray | Matrix:
+        matrix = as_matrix(value, name, columns)
+        if matrix.shape[0] != self.rows:
+            check_rows(self.X.shape, name, matrix.shape[0])
         return matrix
-
-    def _check_rows(self, X: Any, value: Any, name: str, rows: int) -> None:
-        if rows != self.rows:
-            hint = " Is X transposed?" if self.X.shape[1:] == (rows,) else ""
-            raise ValueError(
-                f"X has {self.rows} rows, but {name} has {rows}. Give one for each row of X.{hint}"
-            )
-        check_index(X, value, ("X", name))
 
     def batch(self, rows: slice) -> Batch:
         span = range(self.rows)[rows]
+        first, locate = self.place
+        X = blocks_of(self.X, rows)
         Y = () if self.y is None else blocks_of(self.y, rows)
         weights = None if self.weights is None else blocks_of(self.weights, rows)[0]
-        X, start = blocks_of(self.X, rows), self.start + span.start
+        batch = Batch(self.schema, len(span), X, Y, weights, self.drop, first + span.start, locate)
         if not self.copies:
-            return Batch(self.schema, len(span), X, Y, weights, self.drop, start)
-        batch = Batch(
-            self.schema,
-            len(span),
-            X,
-            Y,
-            weights,
-            self.drop,
-            start,
-            rounding=getattr(self.X, "rounding", None),
+            return batch
+        if isinstance(self.X, Matrix):
+            batch = batch._replace(rounding=self.X.rounding)
+        if self.read_cluster is None:
+            return batch
+        return with_keys(batch, (self.read_cluster(rows),), ("cluster",))
+
+
+def check_rows(shape: tuple[int, ...], name: str, rows: int, first: str = "X") -> None:
+    """The argument `name` must have as many rows as the argument `first`, whose shape is given."""
+    if rows != shape[0]:
+        hint = f" Is {first} transposed?" if shape[1:] == (rows,) else ""
+        raise ValueError(
+            f"{first} has {shape[0]} rows, but {name} has {rows}. Give one for each row of {first}.{hint}"
         )
-        return batch if self.cluster is None else with_keys(batch, (self.cluster[1](rows),), ("cluster",))
 
 
-def schema_of(p: int, k: int, vector: bool, X: Any = None, y: Any = None) -> Schema:
+def schema_of(
+    X_shape: tuple[int, ...], y_shape: tuple[int, ...] | None, names: Names = None, responses: Names = None
+) -> Schema:
+    p = X_shape[1] if len(X_shape) == 2 else 1
     if p > MAX_COLUMNS:
         raise ValueError(
             f"X has {p:,} columns, and the limit is {MAX_COLUMNS:,}. "
             "If rows and columns are swapped, pass X.T."
         )
-    if not (k or vector):
+    if y_shape is None:
+        return Schema(p, 0, names=names)
+    vector = len(y_shape) == 1
+    k = 1 if vector else y_shape[1]
+    if not k:
         raise ValueError("y has no columns. Give at least one response.")
-    names = X.names if type(X) is Matrix else None
-    return Schema(p, k, vector, names, y.names if type(y) is Matrix else None)
+    return Schema(p, k, vector, names, responses)

@@ -6,9 +6,9 @@ from typing import Any
 from numpy import ndarray
 
 from fastreg.data.source import Source
-from fastreg.readers.dask import is_dask
+from fastreg.readers.xarrays import is_data_array, rows_first
 from fastreg.sources.arrays import Arrays
-from fastreg.sources.dask import DaskArrays
+from fastreg.sources.dask import DaskArrays, is_lazy
 
 
 def open_arrays(
@@ -19,10 +19,21 @@ def open_arrays(
     drop: bool = False,
     threads: int | None = None,
     columns: Sequence[str] | None = None,
+    responses: Sequence[str] | None = None,
 ) -> Source:
-    if (type(X) is not ndarray or type(y) is not ndarray) and (is_dask(X) or is_dask(y)):
-        return DaskArrays(X, y, weights, cluster, drop, columns)
-    return Arrays(X, y, weights, cluster, drop, threads, columns)
+    """`columns` and `responses` pick the columns of X and of y, where those have names."""
+    if type(X) is type(y) is ndarray and cluster is None and (weights is None or type(weights) is ndarray):
+        return Arrays(X, y, weights, cluster, drop, threads)  # spares small fits the questions below
+    given = (X, y, weights, cluster)
+    if is_data_array(X):
+        X = rows_first(X, given, columns)
+    if is_data_array(y):
+        y = rows_first(y, given, responses)
+    if not any(is_lazy(value) for value in given if value is not None and type(value) is not ndarray):
+        return Arrays(X, y, weights, cluster, drop, threads, columns, responses)
+    beside = {"y": y, "weights": weights, "cluster": cluster}
+    arguments = {"X": X} | {name: value for name, value in beside.items() if value is not None}
+    return DaskArrays(arguments, {"X": columns, "y": responses}, drop=drop)
 
 
 def required(y: Any) -> Any:
