@@ -134,6 +134,22 @@ def test_dask_frames(options, data, client):
     assert_same(fastreg.fit(columns, frame.y), fastreg.fit(data[["a", "w"]], data.y))
 
 
+@pytest.mark.parametrize("scramble", ["shuffle", "merge"])
+def test_a_frame_shuffled_between_workers(scramble, data, client):
+    plain = data.dropna().assign(id=lambda frame: frame.index)
+    frame = dd.from_pandas(plain, npartitions=4)
+    frame = frame.shuffle("id") if scramble == "shuffle" else frame.merge(frame[["id"]], on="id")
+    fit = fastreg.fit(frame[["a", "b"]], frame.y, cluster=frame.site)
+    assert_same(fit, fastreg.fit(plain[["a", "b"]], plain.y, cluster=plain.site))
+    with pytest.raises(ValueError, match="Collect the whole frame first"):
+        fit.predict(frame)
+    with pytest.raises(ValueError, match="Collect the whole frame first"):
+        fastreg.fit(frame[["a", "b"]].values, frame.y.values)
+    kept = frame.persist()
+    assert_allclose(fit.predict(kept), fit.predict(kept.compute()))
+    assert_allclose(fastreg.fit(kept[["a", "b"]].values, kept.y.values).params, fit.params)
+
+
 def test_dask_arrays_with_unlike_chunks(client):
     X, Y = problem(50_000, 5, responses=2)
     w, groups = np.linspace(1, 2, len(X)), np.arange(len(X)) % 30

@@ -13,6 +13,7 @@ from typing import Any
 from fastreg.data.source import Result
 from fastreg.readers.files import Files, Piece
 from fastreg.readers.frames import Frame
+from fastreg.readers.lazy_order import require_query_order
 from fastreg.support import threads
 from fastreg.support.optional import require
 
@@ -37,6 +38,9 @@ class Stream:
 
     def head(self, columns: list[str]) -> Frame:
         raise NotImplementedError
+
+    def require_order(self) -> None:
+        """Raise unless every pass gives the rows in one order, as a result for each row needs."""
 
 
 class PieceStream(Stream):
@@ -104,6 +108,9 @@ class LazyStream(PieceStream):
 
     def head(self, columns: list[str]) -> Frame:
         return Frame(self._select(columns).head(1 << 13).collect())
+
+    def require_order(self) -> None:
+        require_query_order(self.query)
 
     def _select(self, columns: list[str]) -> Any:
         return self.query.select(sys.modules["polars"].selectors.by_name(columns or self.names[:1]))

@@ -155,6 +155,9 @@ class _StreamRows(Source):
     def fold(self, fn: Callable[[Batch], Result], merge: Callable[[Result, Result], Result]) -> Result:
         return self.stream.fold(self.columns, partial(_fold_frame, self.open, fn, merge), merge)
 
+    def require_order(self) -> None:
+        self.stream.require_order()
+
 
 def _fold_frame(rows_of: Callable[[Frame], Slices], fn: Any, merge: Any, frame: Frame) -> Any:
     return rows_of(frame).fold(fn, merge)
