@@ -103,7 +103,10 @@ def _at_least_1d(value: Any) -> Any:
 
 
 def _is_flat(new: Any, length: int) -> bool:
-    return not (is_frame(new) or is_dask_frame(new)) and tuple(np.shape(new)) == (length,)
+    if is_frame(new) or is_dask_frame(new):
+        return False
+    shape = new.shape if hasattr(new, "shape") else to_array(new).shape
+    return tuple(shape) == (length,)
 
 
 def _column_names(table: Any) -> Sequence[str]:
