@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
 MAX_LENGTH = 200_000  # characters
 MAX_DEPTH = 40  # of parentheses, calls and signs
+Scalar = float | str | bool
+Constant = Scalar | list[Scalar]
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,7 @@ class Name:
 
 @dataclass(frozen=True)
 class Literal:
-    value: float | str | bool
+    value: Scalar
 
 
 @dataclass(frozen=True)
@@ -39,16 +41,20 @@ class Chain:
     first: Node
     rest: tuple[tuple[str, Node], ...]
 
+    @property
+    def operands(self) -> list[Node]:
+        return [self.first, *(operand for _, operand in self.rest)]
+
 
 Node = Name | Literal | Call | Chain
 
 _PRECEDENCE = {"|": 1, "&": 2, "+": 5, "-": 5, "*": 6, "/": 6, "%%": 7, "%/%": 7, "%in%": 7, ":": 8, "^": 10}
-COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
-_PRECEDENCE |= dict.fromkeys(COMPARISONS, 4)
+_PRECEDENCE |= dict.fromkeys(("==", "!=", "<", "<=", ">", ">="), 4)
 _PREFIX = {"!": 3, "-": 9, "+": 9}
 _TIGHT = ("/", "^", ":", "%%", "%/%")  # R prints these with no spaces
 _TRUTH = {"TRUE": True, "FALSE": False, "True": True, "False": False}
 _NAME = r"(?:[^\W\d]|\.(?!\d))[\w.]*"
+_PLAIN_NAME = re.compile(_NAME)
 _TOKEN = re.compile(
     rf"""(?P<space>\s+)
     |(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?L?)
@@ -65,26 +71,32 @@ def _unquote(token: str) -> str:
     return re.sub(r"\\(.)", r"\1", token[1:-1], flags=re.DOTALL)
 
 
+class _Token(NamedTuple):
+    kind: str
+    text: str
+    start: int
+
+
 class _Parser:
-    def __init__(self, text: str) -> None:
-        self.text, self.at = text, 0
-        self.tokens = []
+    def __init__(self, text: str, switches: Container[tuple[str, str]]) -> None:
+        self.text, self.switches, self.at = text, switches, 0
+        self.tokens: list[_Token] = []
         for match in _TOKEN.finditer(text):
             if match.lastgroup != "space":
-                self.tokens.append(
-                    (str(match.lastgroup), "^" if match[0] == "**" else match[0], match.start())
-                )
+                spelling = "^" if match[0] == "**" else match[0]
+                self.tokens.append(_Token(str(match.lastgroup), spelling, match.start()))
             if match.lastgroup == "stray":
                 break  # it is an error, and each further open quote would search to the end
-        self.tokens += [("end", "", len(text))] * 2
+        self.tokens += [_Token("end", "", len(text))] * 2  # the parser looks one token ahead
 
     @property
     def next(self) -> str:
-        return self.tokens[self.at][1]
+        return self.tokens[self.at].text
 
     def accept(self, sign: str) -> bool:
         found = self.next == sign
-        self.at += found
+        if found:
+            self.at += 1
         return found
 
     def fail(self, wanted: str) -> NoReturn:
@@ -100,13 +112,13 @@ class _Parser:
                 f"formula is nested more than {MAX_DEPTH} deep. Compute such a column beforehand."
             )
         node = self.operand(depth)
-        while (level := _PRECEDENCE.get(self.next, 0)) >= least:
+        while (precedence := _PRECEDENCE.get(self.next, 0)) >= least:
             rest = []
-            while _PRECEDENCE.get(sign := self.next) == level:
+            while _PRECEDENCE.get(sign := self.next) == precedence:
                 self.at += 1
-                rest.append(
-                    (sign, self.expression(level + (sign != "^"), depth + 1))
-                )  # ^ groups to the right
+                # Only ^ groups to the right, so only its operand may hold another of the same precedence.
+                tighter = precedence if sign == "^" else precedence + 1
+                rest.append((sign, self.expression(tighter, depth + 1)))
             node = Chain(node, tuple(rest))
         return node
 
@@ -136,27 +148,24 @@ class _Parser:
         while not self.accept(")"):
             if (arguments or keywords) and not self.accept(","):
                 self.fail("',' or ')'")
-            if self.tokens[self.at][0] == "name" and self.tokens[self.at + 1][1] == "=":
+            if self.tokens[self.at].kind == "name" and self.tokens[self.at + 1].text == "=":
                 keyword, self.at = self.next, self.at + 2
                 value = self.expression(1, depth + 1)
-                short = (
-                    isinstance(value, Name)
-                    and value.name in ("T", "F")
-                    and keyword in ("raw", "center", "scale")
-                )
-                keywords.append((keyword, Literal(value == Name("T")) if short else value))
+                if (function, keyword) in self.switches and value in (Name("T"), Name("F")):
+                    value = Literal(value == Name("T"))
+                keywords.append((keyword, value))
             else:
                 arguments.append(self.expression(1, depth + 1))
         return Call(function, tuple(arguments), tuple(keywords))
 
 
-def parse(formula: str) -> tuple[Node, Node]:
-    """The two sides of the tilde."""
+def parse(formula: str, switches: Container[tuple[str, str]]) -> tuple[Node, Node]:
+    """The two sides of the tilde. T and F name columns, except for each (function, keyword) in `switches`."""
     if not isinstance(formula, str):
         raise TypeError(f'formula is a {type(formula).__name__}. Pass text first, as in lm("y ~ x", data).')
     if len(formula) > MAX_LENGTH:
         raise ValueError(f"formula is longer than {MAX_LENGTH:,} characters. Use . for all other columns.")
-    parser = _Parser(formula)
+    parser = _Parser(formula, switches)
     if parser.next == "~" or "~" not in formula:
         raise ValueError(f'formula {formula[:60]!r} needs a response and a tilde, as in "y ~ x".')
     left = parser.expression(1, 0)
@@ -187,11 +196,8 @@ def _quote(text: str, mark: str) -> str:
 
 def deparse(node: Node) -> str:
     if isinstance(node, Name):
-        return (
-            node.name
-            if re.fullmatch(_NAME, node.name) and node.name not in _TRUTH
-            else _quote(node.name, "`")
-        )
+        is_plain = _PLAIN_NAME.fullmatch(node.name) and node.name not in _TRUTH
+        return node.name if is_plain else _quote(node.name, "`")
     if isinstance(node, Literal) and isinstance(node.value, float):
         return _number_text(node.value)
     if isinstance(node, Literal):
@@ -202,13 +208,33 @@ def deparse(node: Node) -> str:
     parts = [*map(deparse, node.arguments), *(f"{key} = {deparse(value)}" for key, value in node.keywords)]
     if node.function in _PREFIX:
         return node.function + parts[0]
-    return f"{node.function.strip('(')}({', '.join(parts)})"
+    name = "" if node.function == "(" else node.function
+    return f"{name}({', '.join(parts)})"
+
+
+def constant(node: Node, within: Node) -> Constant:
+    """A number, text or boolean, or a list of them from c(). `within` is for the error."""
+    if isinstance(node, Literal):
+        return node.value
+    if isinstance(node, Call):
+        given = [*node.arguments, *(value for _, value in node.keywords)]
+        if node.function == "c" and not node.keywords:
+            values = [constant(argument, within) for argument in given]
+            scalars = [value for value in values if not isinstance(value, list)]
+            if len(scalars) == len(values):
+                return scalars
+        if node.function == "-" and isinstance(size := constant(given[0], within), float):
+            return -size
+        # This is how statsmodels names a reference level.
+        if node.function == "Treatment" and len(given) == 1:
+            return constant(given[0], within)
+    raise ValueError(f"formula has {deparse(within)}, where {deparse(node)} must be a number or quoted text.")
 
 
 def walk(node: Node) -> Iterator[Node]:
     """Every node in the tree, children first."""
     if isinstance(node, Chain):
-        for child in (node.first, *(operand for _, operand in node.rest)):
+        for child in node.operands:
             yield from walk(child)
     elif isinstance(node, Call):
         for child in (*node.arguments, *(value for _, value in node.keywords)):

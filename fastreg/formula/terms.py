@@ -4,32 +4,39 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from fastreg.formula.syntax import Call, Chain, Literal, Name, Node, deparse, names_in, parse
+from fastreg.formula.errors import MAX_DESIGN_COLUMNS
+from fastreg.formula.functions import SWITCHES, bind, class_of
+from fastreg.formula.functions.base import Function
+from fastreg.formula.syntax import Call, Chain, Literal, Name, Node, deparse, names_in, parse, walk
 
-MAX_DESIGN_COLUMNS = 5_000
 MAX_ORDER = 32  # variables in one interaction
 _MAX_PAIRS = 2_000_000  # terms looked at while expanding, which bounds the time
 Term = tuple[int, ...]  # sorted places in `variables`
-_Terms = dict[frozenset[int], None]  # an ordered set
+_TermSet = dict[frozenset[int], None]  # an ordered set
+
+
+def _responses(left: Node) -> list[tuple[str, Node]]:
+    """Each response, with its name."""
+    if not (isinstance(left, Call) and left.function == "cbind"):
+        return [(_response_name(left), left)]
+    if not left.arguments and not left.keywords:
+        raise ValueError("formula has an empty cbind(). Name the responses in it.")
+    return [*((_response_name(node), node) for node in left.arguments), *left.keywords]
+
+
+def _response_name(node: Node) -> str:
+    return node.name if isinstance(node, Name) else deparse(node)
 
 
 class Terms:
     """A formula, expanded. `others` are the columns that a dot may stand for."""
 
     def __init__(self, formula: str, others: Sequence[str]) -> None:
-        left, right = parse(formula)
-        several = isinstance(left, Call) and left.function == "cbind"
-        self.responses: list[Node] = [left]
-        self.response_names = [left.name if isinstance(left, Name) else deparse(left)]
-        if isinstance(left, Call) and several:
-            self.responses = [*left.arguments, *(value for _, value in left.keywords)]
-            self.response_names = [
-                node.name if isinstance(node, Name) else deparse(node) for node in left.arguments
-            ]
-            self.response_names += [key for key, _ in left.keywords]
-            if not self.responses:
-                raise ValueError("formula has an empty cbind(). Name the responses in it.")
-        self.vector = not several
+        left, right = parse(formula, SWITCHES)
+        named = _responses(left)
+        self.response_names = [name for name, _ in named]
+        self.responses = [node for _, node in named]
+        self.vector = self.responses[0] is left
         self.intercept = True
         self.dot: list[str] = []
         self.dotted = "." in names_in(right)
@@ -42,10 +49,12 @@ class Terms:
         expanded = self._expand(right, adding=True)
 
         # As in R, a response on the right is dropped, and an offset is no term.
+        response = self._places.get(deparse(left))
+        if response is not None and frozenset([response]) in expanded:
+            del expanded[frozenset([response])]
         offsets = {
             i for i, node in enumerate(self._nodes) if isinstance(node, Call) and node.function == "offset"
         }
-        expanded.pop(frozenset([self._places.get(deparse(left), -1)]), None)
         if any(len(term) > 1 and term & offsets for term in expanded):
             raise ValueError("formula has an offset() inside an interaction. Add it on its own, with +.")
         self.offsets = [self._nodes[min(term)] for term in expanded if term <= offsets]
@@ -60,6 +69,13 @@ class Terms:
 
     def label(self, term: Term) -> str:
         return ":".join(self.variable_names[place] for place in term)
+
+    def learners(self) -> dict[str, Function]:
+        """The calls whose values depend on all the rows, by their text."""
+        roots = (*self.variables, *self.offsets, *self.responses)
+        calls = (node for root in roots if not isinstance(root, Name) for node in walk(root))
+        functions = [bind(node) for node in calls if isinstance(node, Call) and class_of(node).can_learn]
+        return {function.text: function for function in functions if function.learns()}
 
     def full_dummies(self, factors: set[int]) -> list[set[int]]:
         """For each term, the factors that keep their first level.
@@ -87,7 +103,7 @@ class Terms:
             self._nodes.append(node)
         return frozenset([place])
 
-    def _expand(self, node: Node, adding: bool) -> _Terms:
+    def _expand(self, node: Node, adding: bool) -> _TermSet:
         if isinstance(node, Literal):
             if isinstance(node.value, str) or node.value not in (0, 1):
                 raise ValueError(
@@ -114,18 +130,21 @@ class Terms:
             if sign == "^":
                 terms = self._power(terms, operand)
             else:
-                terms = self._combine(terms, sign, self._expand(operand, adding != (sign == "-")))
+                right = self._expand(operand, not adding if sign == "-" else adding)
+                terms = self._combine(terms, sign, right)
         return self._checked(terms)
 
-    def _combine(self, left: _Terms, sign: str, right: _Terms) -> _Terms:
+    def _combine(self, left: _TermSet, sign: str, right: _TermSet) -> _TermSet:
         self._count(len(right))
         if sign == "+":
             left.update(right)
         elif sign == "-":
             for term in right:
                 left.pop(term, None)
-        elif sign in (":", "*"):
-            return self._checked((left | right if sign == "*" else {}) | self._interact(left, right))
+        elif sign == ":":
+            return self._interact(left, right)
+        elif sign == "*":
+            return self._checked(left | right | self._interact(left, right))
         elif sign == "/":
             return left | self._interact([frozenset().union(*left)], right)
         elif sign == "%in%":
@@ -134,7 +153,7 @@ class Terms:
             raise ValueError(f"formula has {sign} between terms. Put arithmetic inside I().")
         return left
 
-    def _power(self, terms: _Terms, exponent: Node) -> _Terms:
+    def _power(self, terms: _TermSet, exponent: Node) -> _TermSet:
         degree = exponent.value if isinstance(exponent, Literal) else None
         if not isinstance(degree, float) or degree < 1 or not degree.is_integer():
             raise ValueError(f"formula has ^{deparse(exponent)} between terms. For a power, write I(x^...).")
@@ -143,8 +162,8 @@ class Terms:
             result = self._interact(terms, result)
         return result
 
-    def _interact(self, left: Iterable[frozenset[int]], right: Iterable[frozenset[int]]) -> _Terms:
-        terms: _Terms = {}
+    def _interact(self, left: Iterable[frozenset[int]], right: Iterable[frozenset[int]]) -> _TermSet:
+        terms: _TermSet = {}
         for a in left:
             row = [a | b for b in right]
             self._count(len(row))
@@ -162,7 +181,7 @@ class Terms:
                 "formula crosses too many terms to expand. Lower the powers, or list the interactions."
             )
 
-    def _checked(self, terms: Iterable[frozenset[int]]) -> _Terms:
+    def _checked(self, terms: Iterable[frozenset[int]]) -> _TermSet:
         result = dict.fromkeys(terms)
         self._count(len(result))
         if len(result) > MAX_DESIGN_COLUMNS:

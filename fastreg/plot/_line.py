@@ -9,7 +9,8 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 
 from fastreg.data.batch import Batch, column_of, dense
 from fastreg.data.columns import TIME_KINDS, Chunk, Labels, zoned
-from fastreg.formula.design import Design, complete_rows
+from fastreg.formula.design import Design
+from fastreg.formula.encoding import complete_rows
 from fastreg.formula.syntax import Name, deparse, names_in
 from fastreg.plot._drawing import FITTED, LINE, chosen_response, cloud, complete, label, panels, position
 from fastreg.results.fit import Fit

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import hashlib
 import json
 import os
@@ -64,7 +63,7 @@ def write(fit: Statistics, path: str | os.PathLike[str]) -> None:
     factor, moments, solution = fit._factor, fit.moments, fit._solution
     schema, solver = moments._schema, fit.solver
     model = {
-        "schema": schema._asdict() | {"design": schema.design and dataclasses.asdict(schema.design)},
+        "schema": schema._asdict() | {"design": schema.design and schema.design.to_record()},
         "solver": {"name": type(solver).__name__, "options": vars(solver)},
         "solution": solution._asdict() | {"history": solution.history and solution.history._asdict()},
         "robust": fit._robust and fit._robust._asdict(),
@@ -148,8 +147,7 @@ def _schema(part: dict[str, Any]) -> Schema:
     schema = Schema(p, k, vector, _names(part, "names", p), _names(part, "responses", k))
     if part["design"] is None:
         return schema
-    design = Design(**part["design"])
-    design.check()
+    design = Design.from_record(part["design"])
     _require(design.schema[:3] == (p, k, vector), "design")
     return schema._replace(design=design)
 

@@ -11,9 +11,11 @@ from typing import Any
 from fastreg.data.batch import Batch
 from fastreg.data.columns import Chunk
 from fastreg.data.source import COLUMN_VIEWS, Result, Slices, Source, fold_slices, sample_rows, split_rows
-from fastreg.formula.design import Design, UnseenLevelError
-from fastreg.formula.evaluate import FACTOR_FUNCTIONS
-from fastreg.formula.learning import TooFewValuesError, learn_constants, with_levels
+from fastreg.formula.design import Design
+from fastreg.formula.errors import TooFewValuesError, UnseenLevelError
+from fastreg.formula.functions import FACTOR_FUNCTIONS
+from fastreg.formula.learning import learn_constants
+from fastreg.formula.survey import with_levels
 from fastreg.formula.syntax import Call, Name, names_in
 from fastreg.formula.terms import Terms
 from fastreg.readers.dask import DaskStream

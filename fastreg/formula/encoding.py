@@ -1,0 +1,101 @@
+"""From a chunk of a table to a Batch of the model's columns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fastreg.data.batch import Batch, dense, with_keys
+from fastreg.data.columns import Chunk, Column, as_numbers, is_missing, rounding_of
+from fastreg.formula.errors import UnseenLevelError
+from fastreg.formula.levels import ABSENT_CODE, find_levels, label_in_row
+from fastreg.formula.terms import Term
+from fastreg.kernels.blocks import indicators
+from fastreg.support.messages import listing
+
+if TYPE_CHECKING:
+    from fastreg.formula.design import Design
+
+
+def encode_chunk(design: Design, chunk: Chunk, *, observed: bool, drop: bool) -> Batch:
+    """The chunk's predictors and, if `observed`, its responses, weights and clusters."""
+    scope, terms = design.scope(chunk), design.terms
+    values = [scope.variable(node) for node in terms.variables]
+    Y, weights, cluster = design.observations(scope) if observed else ((), None, None)
+    offsets = [scope.numbers(node) for node in terms.offsets]
+    needed = [*values, *Y, *offsets, weights, cluster]
+    coded = [
+        _codes(name, value, design.levels[name], needed, chunk)
+        if name in design.levels
+        else as_numbers(value, name, "number")
+        for name, value in zip(terms.variable_names, values, strict=True)
+    ]
+    X = tuple(
+        _block(design, term, full, coded) for term, full in zip(terms.terms, design.full_dummies, strict=True)
+    )
+    offset = np.sum(offsets, axis=0, dtype=float) if offsets else None
+    if offset is not None:
+        Y = tuple(y - offset for y in Y)
+    coarse = {
+        name: rounding_of(column.dtype)
+        for name, column in chunk.columns.items()
+        if type(column) is np.ndarray
+    }
+    rounding = None
+    if any(coarse.values()):
+        rounding = np.repeat([coarse.get(terms.label(term), 0.0) for term in terms.terms], design.widths)
+    batch = Batch(
+        design.schema, chunk.rows, X, Y, weights, drop, chunk.start, chunk.locate, offset, rounding=rounding
+    )
+    return batch if cluster is None else with_keys(batch, (cluster,), ("cluster",))
+
+
+def complete_rows(columns: Sequence[Column | None], rows: int) -> np.ndarray:
+    complete = np.ones(rows, bool)
+    for column in columns:
+        if column is not None:
+            complete &= ~is_missing(column)
+    return complete
+
+
+def _codes(
+    name: str, value: Column, levels: list[str], needed: list[Column | None], chunk: Chunk
+) -> np.ndarray:
+    """A factor's codes. An unknown level is an error, unless its row misses something else that is needed."""
+    codes = find_levels(value, levels)
+    unseen = codes == ABSENT_CODE
+    if unseen.any():
+        codes[unseen] = 0  # harmless in a row that is dropped anyway
+        unseen &= complete_rows(needed, chunk.rows)
+        if unseen.any():
+            row = int(unseen.argmax())
+            raise UnseenLevelError(
+                f"{name!r} has the level {label_in_row(value, row)!r} in "
+                f"{chunk.locate(chunk.start + row)}, which the fit never saw. "
+                f"Use one of {listing(levels)}, or fit again on data that has it."
+            )
+    return codes
+
+
+def _block(design: Design, term: Term, full: set[int], coded: list[np.ndarray]) -> np.ndarray:
+    """A term's columns. `full` has the factors that keep their first level."""
+
+    def columns(place: int) -> np.ndarray:
+        values, levels = coded[place], design.levels.get(design.terms.variable_names[place])
+        if levels is None:
+            return values
+        if place in full:
+            return indicators(values, len(levels))
+        # The first level's code becomes -1, which has no column. The code for a missing value stays.
+        return indicators(values - (values >= 0), len(levels) - 1)
+
+    if len(term) == 1:
+        return columns(term[0])
+    product = dense((columns(term[0]),)).T
+    with np.errstate(all="ignore"):
+        for place in term[1:]:  # as in R, the earlier variable changes fastest
+            later = dense((columns(place),)).T
+            product = (later[:, None] * product).reshape(len(later) * len(product), -1)
+    return product.T

@@ -1,0 +1,83 @@
+"""Functions that make a factor, or choose its reference level."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, ClassVar
+
+from fastreg.data.columns import Labels
+from fastreg.formula.errors import TooFewValuesError
+from fastreg.formula.functions.base import Function, Options, Value
+from fastreg.formula.levels import find_levels
+from fastreg.formula.syntax import value_text
+from fastreg.support.messages import listing
+
+if TYPE_CHECKING:
+    from fastreg.formula.evaluate import Scope
+
+
+class AsFactor(Function):
+    names: ClassVar[tuple[str, ...]] = ("as.factor",)
+    makes_factor = True
+
+    def apply(self, scope: Scope) -> Value:
+        labels = scope.labels(self.x)
+        # A copy of the levels makes booleans an ordinary factor, which has only the levels that occur.
+        return labels._replace(levels=list(labels.levels))
+
+    def _named_first(self, levels: list[str], reference: object) -> list[str]:
+        if reference is None:
+            return levels
+        first = value_text(reference)
+        if first not in levels:
+            raise self._no_such_level(levels)
+        return [first, *(level for level in levels if level != first)]
+
+    def _nth_first(self, levels: list[str], position: object) -> list[str]:
+        if not isinstance(position, float | bool) or position not in range(1, len(levels) + 1):
+            raise self._no_such_level(levels)
+        return self._named_first(levels, levels[int(position) - 1])
+
+    def _no_such_level(self, levels: list[str]) -> TooFewValuesError:
+        return TooFewValuesError(
+            f"{self.text} names a reference level that is not in the data. "
+            f"Choose from {listing(levels)}, in quotes."
+        )
+
+
+class FactorOf(AsFactor):
+    names = ("factor",)
+    options: ClassVar[Options] = {"levels": None, "ref": None}
+
+    def apply(self, scope: Scope) -> Value:
+        levels = self.chosen["levels"]
+        if levels is None:
+            return super().apply(scope)
+        if not isinstance(levels, list):
+            raise ValueError(f'formula has {self.text}. Write levels = c("a", "b"), or ref = "b".')
+        # As in R, a label that is not listed is missing: its code is negative.
+        codes = find_levels(scope.labels(self.x), [value_text(level) for level in levels])
+        return Labels(codes, levels, declared=True)
+
+    def reorder(self, levels: list[str]) -> list[str]:
+        return self._named_first(levels, self.chosen["ref"])
+
+
+class Relevel(AsFactor):
+    names = ("relevel",)
+    options: ClassVar[Options] = {"ref": ...}
+
+    def reorder(self, levels: list[str]) -> list[str]:
+        reference = self.chosen["ref"]
+        if isinstance(reference, float):  # R takes a number here as a position
+            return self._nth_first(levels, reference)
+        return self._named_first(levels, reference)
+
+
+class Contrasts(AsFactor):
+    names = ("C",)
+    options: ClassVar[Options] = {"ref": None, "base": None}
+
+    def reorder(self, levels: list[str]) -> list[str]:
+        if self.chosen["base"] is not None:
+            return self._nth_first(levels, self.chosen["base"])
+        return self._named_first(levels, self.chosen["ref"])

@@ -1,0 +1,43 @@
+"""The means and the triangular factor of a column's powers, from which functions learn their constants."""
+
+from __future__ import annotations
+
+import operator
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg.data.batch import Batch, Schema
+from fastreg.data.columns import Chunk
+from fastreg.formula.functions.base import Learning, one_pass
+from fastreg.sums.accumulate import sum_batch
+from fastreg.sums.factor import RANK_TOL, eliminate
+from fastreg.sums.sums import Moments
+
+
+class Powers(NamedTuple):
+    """Of the columns z, z^2, ..., over the rows where z is not missing."""
+
+    rows: int
+    mean: float  # of z
+    norm: float  # of z less its mean
+    R: np.ndarray  # of the centred columns
+    independent: bool  # of each other and of the constant
+
+
+def measure_powers(name: str, degree: int = 1, centre: float = 0.0, unit: float = 1.0) -> Learning[Powers]:
+    """One pass over z = (x - centre) / unit. `name` is for errors."""
+    schema = Schema(degree, 0, names=(name,) * degree)
+
+    def sum_chunk(x: np.ndarray, chunk: Chunk) -> Moments:
+        columns = np.cumprod(np.broadcast_to((x - centre) / unit, (degree, len(x))), axis=0).T
+        batch = Batch(schema, chunk.rows, (columns,), drop=True, start=chunk.start, locate=chunk.locate)
+        return sum_batch(batch, extended=True)
+
+    moments = yield from one_pass(sum_chunk, operator.add)
+    if moments.nobs < 2:
+        raise ValueError(f"{name} needs two or more values that are not missing.")
+    factor = eliminate(moments, intercept=True, ridge=0.0, tol=RANK_TOL, extended=True)
+    return Powers(
+        moments.nobs, float(moments.means[0]), float(factor.norms[0]), factor.R, factor.kept == degree
+    )

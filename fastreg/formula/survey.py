@@ -1,0 +1,94 @@
+"""The pass in which a Design learns its columns' kinds and its factors' levels."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import partial
+
+from fastreg.data.columns import FACTOR_KINDS, Chunk, kind_of
+from fastreg.formula.design import Design
+from fastreg.formula.encoding import complete_rows
+from fastreg.formula.errors import MAX_DESIGN_COLUMNS, TooFewValuesError, too_wide
+from fastreg.formula.functions import bind, class_of
+from fastreg.formula.learning import Scan
+from fastreg.formula.levels import Found, present_levels
+from fastreg.formula.syntax import Call, Node, names_in, walk
+
+_MAX_LEVELS = MAX_DESIGN_COLUMNS + 1
+
+
+@dataclass
+class _Survey:
+    """What some rows hold."""
+
+    kinds: dict[str, str]  # by column, unless it has no values
+    factors: dict[str, Found] = field(default_factory=dict)  # in the complete rows
+
+
+def with_levels(design: Design, scan: Scan) -> Design:
+    """The design with its kinds and levels. As in R, a level found only in dropped rows is no level."""
+    terms, columns = design.terms, design.columns(observed=True)
+    survey = scan(columns, partial(_survey, design), _merge)
+    empty = [name for name in columns if name not in survey.kinds]
+    if empty and not survey.kinds:
+        raise TooFewValuesError("The data has no rows.")
+    if empty:
+        raise TooFewValuesError(f"Column {empty[0]!r} has no values, so no row is left. Leave it out.")
+    if design.cluster is not None and design.cluster not in names_in(*terms.variables):
+        del survey.kinds[design.cluster]  # any labels will do
+    nodes = dict(zip(terms.variable_names, terms.variables, strict=True))
+    levels = {name: _ordered(name, nodes[name], found) for name, found in survey.factors.items()}
+    return design.completed(survey.kinds, levels)
+
+
+def _survey(design: Design, chunk: Chunk) -> _Survey:
+    scope, terms = design.scope(chunk), design.terms
+    survey = _Survey({name: kind for name, column in chunk.columns.items() if (kind := kind_of(column))})
+    values = [scope.variable(node) for node in terms.variables]
+    factors = {
+        name: value
+        for name, value in zip(terms.variable_names, values, strict=True)
+        if kind_of(value) in (*FACTOR_KINDS, "logical")
+    }
+    if not factors:
+        return survey
+    Y, weights, cluster = design.observations(scope)
+    complete = complete_rows([*values, *Y, *map(scope.numbers, terms.offsets), weights, cluster], chunk.rows)
+    for name, value in factors.items():
+        survey.factors[name] = _within_limit(name, present_levels(value, complete))
+    return survey
+
+
+def _merge(total: _Survey, more: _Survey) -> _Survey:
+    total.kinds = more.kinds | total.kinds
+    for name, found in more.factors.items():
+        known = total.factors.setdefault(name, Found({}, {}))
+        known.present.update(found.present)
+        known.declared.update(found.declared)
+        _within_limit(name, known)
+    return total
+
+
+def _within_limit(name: str, found: Found) -> Found:
+    if len(found.present) > _MAX_LEVELS:
+        raise too_wide(name)
+    return found
+
+
+def _ordered(name: str, node: Node, found: Found) -> list[str]:
+    """A factor's levels, the reference first."""
+    if found.declared:
+        levels = [text for text in found.declared | found.present if text in found.present]
+    elif any(isinstance(value, str) for value in found.present.values()):
+        levels = sorted(found.present, key=lambda text: (text.casefold(), text.swapcase()))
+    else:
+        levels = sorted(found.present, key=found.present.__getitem__)
+    if len(levels) < 2:
+        has = f"only the level {levels[0]!r}" if levels else "no level"
+        raise TooFewValuesError(
+            f"The factor {name!r} has {has} in the complete rows, and needs two. Leave it out."
+        )
+    for part in walk(node):
+        if isinstance(part, Call) and class_of(part).makes_factor:
+            levels = bind(part).reorder(levels)
+    return levels
