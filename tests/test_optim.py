@@ -324,7 +324,7 @@ def test_counts_and_arguments_that_are_overwritten(method):
         ({"lower": np.nan}, ValueError, r"lower\[0\]"),
         ({"lower": 1, "upper": [2, 0]}, ValueError, r"upper\[1\].*at least lower"),
         ({"maxit": 2.5}, ValueError, "maxit"),
-        ({"maxit": "9"}, TypeError, "maxit"),
+        ({"maxit": "9"}, ValueError, "maxit is '9'"),
         ({"reltol": -1}, ValueError, "reltol"),
         ({"abstol": np.nan}, ValueError, "abstol"),
         ({"fnscale": 0}, ValueError, "fnscale"),

@@ -7,9 +7,8 @@ a fixed multiple of that noise: enough to trust the difference, and still local.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,14 +26,14 @@ class Objective:
 
     def __init__(
         self,
-        fn: Callable[..., Any],
-        gr: Callable[..., Any] | None,
-        kwargs: dict[str, Any],
+        fn: Callable[..., object],
+        gr: Callable[..., object] | None,
+        kwargs: Mapping[str, object],
         sign: float,
         start: Vector,
         lower: Vector,
         upper: Vector,
-    ):
+    ) -> None:
         self.fn, self.gr, self.kwargs, self.sign = fn, gr, kwargs, sign
         self.lower, self.upper = lower, upper
         self.best, self.lowest, self.calls = self.clip(start), math.inf, 0
@@ -68,7 +67,7 @@ class Objective:
         return sum(sides) / len(sides) if sides else 0.0
 
 
-def _returned(name: str, result: Any, n: int) -> Vector:
+def _returned(name: str, result: object, n: int) -> Vector:
     array = np.asarray(result)
     wanted = "one real number" if n == 1 else f"{n} real numbers, one for each parameter"
     if array.dtype.kind not in "fiub":
@@ -88,10 +87,10 @@ class Line:
     edge: bool  # f is finite only ahead: a bound or a wall lies within one step behind
 
 
-class Survey:
+class Landscape:
     """The noise of `f` at its best point, a step along each axis, and directions that do not interact."""
 
-    def __init__(self, f: Objective, scale: Vector):
+    def __init__(self, f: Objective, scale: Vector) -> None:
         x = f.best
         self.f, self.x, self.value = f, x, f.lowest
         self.noise = self._noise()
@@ -141,11 +140,14 @@ class Survey:
                 long = t
             if short >= longest or long < 1.5 * short:
                 break
-            factor = math.sqrt(3 / max(signal, 3e-6)) if signal < 3e6 else 1e-3
-            t = min(t * factor, longest)
+            # The curve grows as t^2. Aim for a signal of 3, but change t at most 1000 times over.
+            growth = math.sqrt(3 / max(signal, 3e-6)) if signal < 3e6 else 1e-3
+            t = min(t * growth, longest)
             if not short < t < long:
                 t = math.sqrt(short) * math.sqrt(long)
-        return found if found and abs(found.slope) + abs(found.curve) > self.level / 10 else None
+        if found is not None and abs(found.slope) + abs(found.curve) > self.level / 10:
+            return found
+        return None
 
     def conjugate(self) -> list[Line]:
         """Gram-Schmidt on the axes, in the inner product of the Hessian. Singular directions are left out."""
@@ -200,9 +202,11 @@ class Survey:
             return 1.0
         # Short steps first keep to this basin, and a power of 4 lands on the full step.
         first = 4.0 ** -max(0, math.floor(math.log(length, 4)))
-        return max(1.0, length * self._descend(newton @ np.array([line.step for line in lines]), first))
+        full_step = newton @ np.array([line.step for line in lines])
+        return max(1.0, length * self._descend(full_step, first))
 
     def _descend(self, step: Vector, t: float) -> float:
+        """The multiple of `step` up to which f falls, trying t, 4t, 16t and so on within the bounds."""
         room = np.where(step > 0, self.f.upper, self.f.lower) - self.x
         limit = np.min(room[step != 0] / step[step != 0], initial=math.inf)
         reached, lowest = 0.0, self.value
@@ -234,8 +238,8 @@ class Survey:
             # Second differences need longer steps than first ones, and both must outgrow the rounding of x.
             used = self.widths > 0
             least = 1.0 if gradient else 100.0
-            factor = np.max(1e-9 * np.abs(self.x[used]) / self.widths[used], initial=least)
-            steps = np.where(used, factor * self.widths, 1e-4 * np.maximum(np.abs(self.x), 1))
+            stretch = np.max(1e-9 * np.abs(self.x[used]) / self.widths[used], initial=least)
+            steps = np.where(used, stretch * self.widths, 1e-4 * np.maximum(np.abs(self.x), 1))
         steps = np.minimum(steps, (self.f.upper - self.f.lower) / 4)
         x = self.x.clip(self.f.lower + 2 * steps, self.f.upper - 2 * steps)
         steps = (x + steps) - x

@@ -8,18 +8,20 @@ the method in those units. The search has converged when a whole fresh round gai
 from __future__ import annotations
 
 import math
-import numbers
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from fastreg.minimise.landscape import EPS, MAX_DENSE, Line, Objective, Survey, Vector
+from fastreg.minimise.landscape import EPS, MAX_DENSE, Landscape, Line, Objective, Vector
+from fastreg.support.checks import check_number
 
 METHODS = ("Nelder-Mead", "BFGS", "CG", "L-BFGS-B")
+# R's codes for how a search ended. It has two for a wall, where fn stops being finite.
+_CONVERGED, _OUT_OF_ITERATIONS, _SIMPLEX_AT_WALL, _WRONG_GRADIENT, _GRADIENT_AT_WALL = 0, 1, 10, 51, 52
 
 
 class Counts(NamedTuple):
@@ -89,16 +91,20 @@ def optim(
     high = _vector("upper", upper, n, lambda v: (v >= low) & (v > -math.inf), "at least lower")
     scale = _vector("parscale", parscale, n, _positive, "positive and finite")
     steps = None if ndeps is None else scale * _vector("ndeps", ndeps, n, _positive, "positive and finite")
-    reltol = _scalar("reltol", reltol, lambda v: 0 <= v < math.inf, "a finite number, 0 or more")
-    abstol = _scalar("abstol", abstol, lambda v: v < math.inf, "a finite number, or -inf for no target")
-    fnscale = _scalar("fnscale", fnscale, lambda v: 0 < abs(v) < math.inf, "a finite number other than 0")
+    reltol = check_number("reltol", reltol, lambda v: 0 <= v < math.inf, "a finite number, 0 or more")
+    abstol = check_number("abstol", abstol, lambda v: v < math.inf, "a finite number, or -inf for no target")
+    fnscale = check_number(
+        "fnscale", fnscale, lambda v: 0 < abs(v) < math.inf, "a finite number other than 0"
+    )
     bounded = bool(np.isfinite([low, high]).any())
     if bounded and method != "L-BFGS-B":
         warnings.warn(f"{method} cannot keep to bounds, so method='L-BFGS-B' is used instead.", stacklevel=2)
         method = "L-BFGS-B"
     if maxit is None:
         maxit = 5000 * n if method == "Nelder-Mead" else 5000
-    maxit = int(_scalar("maxit", maxit, lambda v: v >= 0 and v.is_integer(), "a whole number, 0 or more"))
+    maxit = int(
+        check_number("maxit", maxit, lambda v: v >= 0 and v.is_integer(), "a whole number, 0 or more")
+    )
 
     # The size of fnscale matters only to abstol, and leaving it out keeps `value` exact.
     sign = math.copysign(1, fnscale)
@@ -108,7 +114,7 @@ def optim(
         search = Search(f, method, maxit, scale, steps)
         convergence, message = search.run(reltol, abstol * abs(fnscale))
         best, value = f.best, sign * f.lowest
-        H = sign * Survey(f, scale).hessian(steps) if hessian else None
+        H = sign * Landscape(f, scale).hessian(steps) if hessian else None
     counts = Counts(f.calls, None if method == "Nelder-Mead" else search.gradients)
     return OptimResult(best.copy(), value, counts, convergence, message, H)
 
@@ -116,7 +122,7 @@ def optim(
 class Search:
     """Restarts of one method, which share a budget of iterations."""
 
-    def __init__(self, f: Objective, method: str, maxit: int, scale: Vector, steps: Vector | None):
+    def __init__(self, f: Objective, method: str, maxit: int, scale: Vector, steps: Vector | None) -> None:
         self.f, self.method, self.maxit, self.scale, self.steps = f, method, maxit, scale, steps
         self.left, self.gradients = maxit, 0
 
@@ -125,10 +131,12 @@ class Search:
         initial, size = f.lowest, np.abs(f.best)
         while f.lowest > target:
             if self.left <= 0:
-                return 1, f"Stopped at maxit={self.maxit} before converging. Raise maxit."
-            here = Survey(f, self.scale)
-            if f.gr and self.method != "Nelder-Mead" and self.left == self.maxit and self._wrong_gr(here):
-                return 51, "gr does not match the slope of fn at the start. Correct it, or leave it out."
+                return _OUT_OF_ITERATIONS, f"Stopped at maxit={self.maxit} before converging. Raise maxit."
+            here = Landscape(f, self.scale)
+            at_start = self.left == self.maxit
+            if at_start and f.gr and self.method != "Nelder-Mead" and self._wrong_gr(here):
+                message = "gr does not match the slope of fn at the start. Correct it, or leave it out."
+                return _WRONG_GRADIENT, message
             self._round(here)
             size = np.maximum(size, np.abs(f.best))
             # |f| alone would be lax under a large constant, and the fall alone after a distant start.
@@ -145,14 +153,15 @@ class Search:
             if self.left <= 0:
                 continue
             if walled:
-                return 10 if self.method == "Nelder-Mead" else 52, (
+                code = _SIMPLEX_AT_WALL if self.method == "Nelder-Mead" else _GRADIENT_AT_WALL
+                return code, (
                     "fn is not finite right beside par, so this may be no minimum. "
                     "Check that fn has one, or give lower and upper."
                 )
-            return 0, "Converged: a restart found nothing better."
-        return 0, "Converged: fn reached abstol."
+            return _CONVERGED, "Converged: a restart found nothing better."
+        return _CONVERGED, "Converged: fn reached abstol."
 
-    def _wrong_gr(self, here: Survey) -> bool:
+    def _wrong_gr(self, here: Landscape) -> bool:
         gradient = self.f.gradient(here.x)
         self.gradients += 1
         if np.isnan(gradient).any():
@@ -161,7 +170,7 @@ class Search:
         steep = (line for line in here.axes if abs(line.slope) > 1e3 * here.level)
         return any(np.nansum(gradient * line.step) / line.slope <= 0 for line in steep)
 
-    def _round(self, here: Survey) -> None:
+    def _round(self, here: Landscape) -> None:
         """Run the method where the Hessian is about the identity and the minimum about 1 away."""
         if not here.axes:
             return
@@ -192,7 +201,7 @@ class Search:
             slopes = self._slopes(x, value, lines) * stretch / unit
             return (value - here.value) / unit, np.where(np.isfinite(slopes), slopes, 0.0)
 
-        options = {"gtol": max(1e-8, 10 * radius * here.noise / unit)}
+        options: dict[str, object] = {"gtol": max(1e-8, 10 * radius * here.noise / unit)}
         if self.method == "L-BFGS-B":
             options |= {"ftol": here.noise / unit, "maxfun": math.inf}
         self._scipy(scaled, len(lines), self.method, 50 + 10 * len(lines), options, jac=True, bounds=bounds)
@@ -222,13 +231,23 @@ class Search:
         options = {"initial_simplex": simplex, "xatol": tolerance, "fatol": math.inf, "adaptive": n > 2}
         self._scipy(lambda z: self.f(self.f.clip(x + z @ basis)), n, "Nelder-Mead", 200 * n, options)
 
-    def _scipy(self, fun: Callable, n: int, method: str, most: int, options: dict, **more: Any) -> None:
+    def _scipy(
+        self,
+        fun: Callable[[Vector], float | tuple[float, Vector]],
+        n: int,
+        method: str,
+        most: int,
+        options: dict[str, object],
+        *,
+        jac: bool = False,
+        bounds: Vector | None = None,
+    ) -> None:
         """One run from 0, cut off after `most` iterations because the survey goes stale."""
         from scipy.optimize import minimize
 
         if self.left > 0:
             options = options | {"maxiter": min(most, self.left)}
-            result = minimize(fun, np.zeros(n), method=method, options=options, **more)
+            result = minimize(fun, np.zeros(n), method=method, jac=jac, bounds=bounds, options=options)
             # A stand-in simplex takes many more iterations than a gradient method's budget is meant for.
             self.left -= max(1, result.nit) if method == self.method else 1
 
@@ -238,19 +257,13 @@ def check_method(method: str) -> None:
         raise ValueError(f"method is {method!r}. Use one of {', '.join(map(repr, METHODS))}.")
 
 
-def _positive(values: Vector) -> Any:
+def _positive(values: Vector) -> NDArray[np.bool_]:
     return np.isfinite(values) & (values > 0)
 
 
-def _scalar(name: str, value: Any, valid: Callable[[float], bool], wanted: str) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise TypeError(f"{name} is {value!r}. Use {wanted}.")
-    if not valid(float(value)):
-        raise ValueError(f"{name} is {value}. Use {wanted}.")
-    return float(value)
-
-
-def _vector(name: str, value: Any, n: int | None, valid: Callable[[Vector], Any], wanted: str) -> Vector:
+def _vector(
+    name: str, value: ArrayLike, n: int | None, valid: Callable[[Vector], NDArray[np.bool_]], wanted: str
+) -> Vector:
     """A new float64 vector. Where the length `n` is known, one number stands for all."""
     try:
         array = np.atleast_1d(value).astype(float, casting="same_kind")
