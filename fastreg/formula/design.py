@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -16,6 +15,7 @@ from fastreg.formula.encoding import encode_chunk
 from fastreg.formula.errors import MAX_DESIGN_COLUMNS, too_wide
 from fastreg.formula.evaluate import Scope
 from fastreg.formula.functions import bind, class_of
+from fastreg.formula.naming import Variable, column_names, distinct
 from fastreg.formula.syntax import Call, Name, deparse, names_in
 from fastreg.formula.terms import Terms
 
@@ -110,25 +110,24 @@ class Design:
         return self.terms.full_dummies(factors)
 
     @cached_property
-    def _suffixes(self) -> list[list[list[str]]]:
-        """For each variable of each term, what follows its name in each of its columns."""
+    def _coded_terms(self) -> list[list[Variable]]:
         return [
-            [self._suffixes_of(place, full=place in full) for place in term]
+            [self._coded(place, full=place in full) for place in term]
             for term, full in zip(self.terms.terms, self.full_dummies, strict=True)
         ]
 
-    def _suffixes_of(self, place: int, *, full: bool) -> list[str]:
+    def _coded(self, place: int, *, full: bool) -> Variable:
         node, name = self.terms.variables[place], self.terms.variable_names[place]
         if name in self.levels:
-            return self.levels[name] if full else self.levels[name][1:]
+            return name, self.levels[name] if full else self.levels[name][1:]
         if isinstance(node, Call) and class_of(node).is_basis:
-            return bind(node).suffixes() or [""]
-        return [""]
+            return name, bind(node).suffixes()
+        return name, None
 
     @cached_property
     def widths(self) -> list[int]:
         """How many columns each term has."""
-        return [math.prod(map(len, variables)) for variables in self._suffixes]
+        return [math.prod([len(suffixes) for _, suffixes in term if suffixes]) for term in self._coded_terms]
 
     @cached_property
     def schema(self) -> Schema:
@@ -136,16 +135,8 @@ class Design:
         if sum(self.widths) > MAX_DESIGN_COLUMNS:
             widest = max(self.widths)
             raise too_wide(terms.label(terms.terms[self.widths.index(widest)]))
-        names = []
-        for term, suffixes in zip(terms.terms, self._suffixes, strict=True):
-            parts = [
-                [terms.variable_names[place] + suffix for suffix in own]
-                for place, own in zip(term, suffixes, strict=True)
-            ]
-            names += [":".join(reversed(choice)) for choice in itertools.product(*reversed(parts))]
-        return Schema(
-            len(names), len(terms.responses), terms.vector, tuple(names), tuple(terms.response_names), self
-        )
+        names, responses = column_names(self._coded_terms), distinct(terms.response_names)
+        return Schema(len(names), len(responses), terms.vector, names, responses, self)
 
     def term_of(self, column: int) -> str:
         index = np.searchsorted(np.cumsum(self.widths), column, side="right")
