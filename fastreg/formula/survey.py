@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from fastreg.data.columns import FACTOR_KINDS, Chunk, kind_of
+from fastreg.formula.collation import alphabetical
 from fastreg.formula.design import Design
 from fastreg.formula.encoding import complete_rows
 from fastreg.formula.errors import MAX_DESIGN_COLUMNS, TooFewValuesError, too_wide
@@ -80,7 +81,7 @@ def _ordered(name: str, node: Node, found: Found) -> list[str]:
     if found.declared:
         levels = [text for text in found.declared | found.present if text in found.present]
     elif any(isinstance(value, str) for value in found.present.values()):
-        levels = sorted(found.present, key=lambda text: (text.casefold(), text.swapcase()))
+        levels = sorted(found.present, key=alphabetical)
     else:
         levels = sorted(found.present, key=found.present.__getitem__)
     if len(levels) < 2:
