@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -11,9 +12,10 @@ from fastreg.formula.design import Design
 from fastreg.formula.encoding import complete_rows
 from fastreg.formula.errors import MAX_DESIGN_COLUMNS, TooFewValuesError, too_wide
 from fastreg.formula.functions import bind, class_of
+from fastreg.formula.gaps import count_gaps, first_row_is_complete, no_complete_row
 from fastreg.formula.learning import Scan
 from fastreg.formula.levels import Found, present_levels
-from fastreg.formula.syntax import Call, Node, names_in, walk
+from fastreg.formula.syntax import Call, Node, deparse, names_in, walk
 
 _MAX_LEVELS = MAX_DESIGN_COLUMNS + 1
 
@@ -22,8 +24,10 @@ _MAX_LEVELS = MAX_DESIGN_COLUMNS + 1
 class _Survey:
     """What some rows hold."""
 
+    rows: int
     kinds: dict[str, str]  # by column, unless it has no values
     factors: dict[str, Found] = field(default_factory=dict)  # in the complete rows
+    gaps: Counter[str] | None = None  # counted only if there is no complete row
 
 
 def with_levels(design: Design, scan: Scan) -> Design:
@@ -31,10 +35,8 @@ def with_levels(design: Design, scan: Scan) -> Design:
     terms, columns = design.terms, design.columns(observed=True)
     survey = scan(columns, partial(_survey, design), _merge)
     empty = [name for name in columns if name not in survey.kinds]
-    if empty and not survey.kinds:
-        raise TooFewValuesError("The data has no rows.")
-    if empty:
-        raise TooFewValuesError(f"Column {empty[0]!r} has no values, so no row is left. Leave it out.")
+    if empty or survey.gaps is not None:
+        raise no_complete_row(survey.rows, empty, survey.gaps or Counter())
     if design.cluster is not None and design.cluster not in names_in(*terms.variables):
         del survey.kinds[design.cluster]  # any labels will do
     nodes = dict(zip(terms.variable_names, terms.variables, strict=True))
@@ -44,24 +46,33 @@ def with_levels(design: Design, scan: Scan) -> Design:
 
 def _survey(design: Design, chunk: Chunk) -> _Survey:
     scope, terms = design.scope(chunk), design.terms
-    survey = _Survey({name: kind for name, column in chunk.columns.items() if (kind := kind_of(column))})
+    kinds = {name: kind for name, column in chunk.columns.items() if (kind := kind_of(column))}
+    survey = _Survey(chunk.rows, kinds)
     values = [scope.variable(node) for node in terms.variables]
     factors = {
         name: value
         for name, value in zip(terms.variable_names, values, strict=True)
         if kind_of(value) in (*FACTOR_KINDS, "logical")
     }
-    if not factors:
-        return survey
     Y, weights, cluster = design.observations(scope)
-    complete = complete_rows([*values, *Y, *map(scope.numbers, terms.offsets), weights, cluster], chunk.rows)
+    extras = [column for column in (weights, cluster) if column is not None]
+    needed = [*values, *Y, *map(scope.numbers, terms.offsets), *extras]
+    if not factors and chunk.rows and first_row_is_complete(needed):
+        return survey
+    complete = complete_rows(needed, chunk.rows)
+    if not complete.any():
+        names = [deparse(node) for node in (*terms.variables, *terms.responses, *terms.offsets)]
+        names += [name for name in (design.weights, design.cluster) if name is not None]
+        survey.gaps = count_gaps(names, needed)
     for name, value in factors.items():
         survey.factors[name] = _within_limit(name, present_levels(value, complete))
     return survey
 
 
 def _merge(total: _Survey, more: _Survey) -> _Survey:
+    total.rows += more.rows
     total.kinds = more.kinds | total.kinds
+    total.gaps = None if total.gaps is None or more.gaps is None else total.gaps + more.gaps
     for name, found in more.factors.items():
         known = total.factors.setdefault(name, Found({}, {}))
         known.present.update(found.present)
