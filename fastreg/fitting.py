@@ -112,6 +112,7 @@ def lm(
                 f"{name} is a {type(column).__name__}. Add it to the data, and pass the column's name."
             )
     source, sums = measure_formula(Design(formula, [], weights, cluster), data, drop, threads)
+    source.schema.design.warn_of_slips()
     result = _solve(sums, source.schema.design.terms.intercept, float(ridge), solver)
     return _with_robust_errors(result, source, kind, cluster is not None) if kind else result
 

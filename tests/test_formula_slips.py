@@ -1,11 +1,15 @@
 """Formulas and data that cannot be what was meant say so."""
 
+import pickle
+import warnings
+
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 
-from fastreg import lm
+import fastreg
+from fastreg import FitWarning, lm
 
 ROW = np.arange(50)
 DATA = pd.DataFrame(
@@ -53,3 +57,52 @@ def test_gaps_are_counted_over_every_batch_and_a_few_complete_rows_are_found():
         lm("y ~ x", data)
     data["x"][-3:] = x[-3:]
     assert lm("y ~ x", data).nobs == 3
+
+
+@pytest.mark.parametrize(
+    ("formula", "same", "message"),
+    [
+        ("y ~ y + a", "y ~ a", "response y on the right"),
+        ("exp(y) ~ a + exp(y)", "exp(y) ~ a", r"response exp\(y\) on the right"),
+        ("y ~ a + a^2", "y ~ a", r"'a\^2'.*I\(a\^2\)"),
+        ("y ~ a**2 + log(w)^3", "y ~ a + log(w)", r"'a\^2', 'log\(w\)\^3'.*I\(a\^2\)"),
+        ("y ~ (a - 1)^2", "y ~ a - 1", r"I\(\(a - 1\)\^2\)"),
+        ("y ~ (a:b)^2", "y ~ a:b", r"I\(\(a \* b\)\^2\)"),
+        ("y ~ a + a:a", "y ~ a", r"'a:a'.*I\(a\^2\)"),
+        ("y ~ b*a*a", "y ~ b*a", r"I\(a\^2\)"),
+    ],
+)
+def test_a_term_that_vanishes_gives_one_warning_when_fitted(formula, same, message, tmp_path):
+    with pytest.warns(FitWarning, match=message) as caught:
+        fit = lm(formula, DATA, se="HC1")
+    assert len(caught) == 1
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        fit.save(tmp_path / "model.json")
+        expected = lm(same, DATA).predict(DATA)
+        later = (
+            fastreg.load(tmp_path / "model.json"),
+            pickle.loads(pickle.dumps(fit)),
+            fastreg.solve(fit.moments),
+        )
+        for each in (fit, *later):
+            assert each.predict(DATA) == pytest.approx(expected)
+
+
+def test_a_second_survey_does_not_warn_again():
+    x = np.arange(100_000.0)
+    data = {"y": np.sin(x), "x": x, "g": np.where(x == 50_001, "rare", np.where(x % 2, "u", "v"))}
+    with pytest.warns(FitWarning) as caught:
+        assert lm("y ~ g + x^2", data).names[1:] == ("gu", "gv", "x")
+    assert len(caught) == 1
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("formula", "slopes"),
+    [("y ~ (a + b)^2", 3), ("y ~ (a + b)^3", 3), ("y ~ (a + b)*(a + b)", 3), ("y ~ a^1", 1), ("y ~ a - y", 1),
+     ("y ~ a + I(a^2) + I(a*a*a)", 3), ("y ~ a*b + a*w", 5)],
+)  # fmt: skip
+def test_sound_formulas_are_silent(formula, slopes):
+    assert len(lm(formula, DATA).coef) == slopes
+    assert lm("y ~ .^2", DATA[["y", "a"]]).names[1:] == ("a",)

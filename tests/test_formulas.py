@@ -53,7 +53,7 @@ DATA = table()
         ("I(a**2/b-1e5)+I(a>2)", "I(a^2/b_-_1e+05) I(a_>_2)TRUE"),
         ("C(f, ref='r')", 'C(f,_ref_=_"r")p C(f,_ref_=_"r")q'),
         ("relevel(factor(n), 3)", "relevel(factor(n),_3)4 relevel(factor(n),_3)6"),
-        ("y + a + offset(b)", "a"),
+        ("a + offset(b)", "a"),
     ],
 )
 def test_terms_and_names_follow_r(formula, names):

@@ -18,6 +18,7 @@ from fastreg.formula.functions import bind, class_of
 from fastreg.formula.naming import Variable, column_names, distinct
 from fastreg.formula.syntax import Call, Name, deparse, names_in
 from fastreg.formula.terms import Terms
+from fastreg.support.messages import warn
 
 # For each kind that a column had in the fit, the others that it may have later.
 _STAND_INS = {
@@ -41,6 +42,7 @@ class Design:
     kinds: dict[str, str] = field(default_factory=dict)  # by column
     learned: dict[str, list[float]] = field(default_factory=dict)  # by the text of a function's call
     levels: dict[str, list[str]] = field(default_factory=dict)  # by factor, the reference first
+    cautions: tuple[str, ...] = field(default=(), compare=False)  # for whoever fits it, so never saved
 
     def to_record(self) -> dict[str, object]:
         """The fields under the names that saved models use, as JSON's types."""
@@ -76,11 +78,16 @@ class Design:
                 raise ValueError(f"wrong constants for {call} in the design")
         return design
 
-    def completed(self, kinds: dict[str, str], levels: dict[str, list[str]]) -> Design:
+    def completed(self, kinds: dict[str, str], levels: dict[str, list[str]], cautions: list[str]) -> Design:
         """A copy with what a survey of the data found."""
-        design = replace(self, kinds=kinds, levels=levels)
+        design = replace(self, kinds=kinds, levels=levels, cautions=tuple(cautions))
         design.terms = self.terms  # spares parsing the formula again
         return design
+
+    def warn_of_slips(self) -> None:
+        """Call this once in a fit, which may have tried several designs."""
+        for caution in self.cautions:
+            warn(caution)
 
     @cached_property
     def terms(self) -> Terms:

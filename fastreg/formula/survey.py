@@ -41,7 +41,7 @@ def with_levels(design: Design, scan: Scan) -> Design:
         del survey.kinds[design.cluster]  # any labels will do
     nodes = dict(zip(terms.variable_names, terms.variables, strict=True))
     levels = {name: _ordered(name, nodes[name], found) for name, found in survey.factors.items()}
-    return design.completed(survey.kinds, levels)
+    return design.completed(survey.kinds, levels, terms.cautions)
 
 
 def _survey(design: Design, chunk: Chunk) -> _Survey:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from fastreg.formula.errors import MAX_DESIGN_COLUMNS
 from fastreg.formula.functions import SWITCHES, bind, class_of
 from fastreg.formula.functions.base import Function
 from fastreg.formula.syntax import Call, Chain, Literal, Name, Node, deparse, names_in, parse, walk
+from fastreg.support.messages import listing
 
 MAX_ORDER = 32  # variables in one interaction
 _MAX_PAIRS = 2_000_000  # terms looked at while expanding, which bounds the time
@@ -28,8 +30,28 @@ def _response_name(node: Node) -> str:
     return node.name if isinstance(node, Name) else deparse(node)
 
 
+def _is_variable(node: Node) -> bool:
+    if isinstance(node, Call):
+        return node.function not in ("(", "+", "-")
+    return isinstance(node, Name) and node.name != "."
+
+
+def _as_arithmetic(node: Node) -> str:
+    return f"I({deparse(node).replace(':', ' * ')})"
+
+
+def _no_powers(meant: dict[str, str]) -> str:
+    return (
+        f"formula has {listing(meant)}, but a term crossed with itself is only that term. "
+        f"For a power, use I(), as in {next(iter(meant.values()))}."
+    )
+
+
 class Terms:
-    """A formula, expanded. `others` are the columns that a dot may stand for."""
+    """A formula, expanded. `others` are the columns that a dot may stand for.
+
+    `cautions` has a message for each way in which it is valid, but probably not what was meant.
+    """
 
     def __init__(self, formula: str, others: Sequence[str]) -> None:
         left, right = parse(formula, SWITCHES)
@@ -46,12 +68,18 @@ class Terms:
         self._places: dict[str, int] = {}
         self._nodes: list[Node] = []
         self._pairs = 0
+        self._self_crossed: dict[str, str] = {}  # as written, and as it was probably meant
         expanded = self._expand(right, adding=True)
+        self.cautions = [_no_powers(self._self_crossed)] if self._self_crossed else []
 
         # As in R, a response on the right is dropped, and an offset is no term.
         response = self._places.get(deparse(left))
         if response is not None and frozenset([response]) in expanded:
             del expanded[frozenset([response])]
+            self.cautions.append(
+                f"formula has the response {deparse(left)} on the right too, where it is left out. "
+                "Remove it, or name the column that was meant."
+            )
         offsets = {
             i for i, node in enumerate(self._nodes) if isinstance(node, Call) and node.function == "offset"
         }
@@ -126,13 +154,25 @@ class Terms:
         if not isinstance(node, Chain) or node.rest[0][0] not in ("+", "-", "*", "/", ":", "^", "%in%"):
             return {self._variable(node): None}
         terms = self._expand(node.first, adding)
+        if node.rest[0][0] in (":", "*", "/"):
+            self._note_repeats(node)
         for sign, operand in node.rest:
             if sign == "^":
                 terms = self._power(terms, operand)
+                if len(terms) == 1 and operand != Literal(1.0) and "." not in names_in(node):
+                    self._self_crossed[deparse(node)] = _as_arithmetic(node)
             else:
                 right = self._expand(operand, not adding if sign == "-" else adding)
                 terms = self._combine(terms, sign, right)
         return self._checked(terms)
+
+    def _note_repeats(self, chain: Chain) -> None:
+        """Find x:x and x*x, which are only x."""
+        crossed = [chain.first, *(operand for sign, operand in chain.rest if sign != "/")]
+        variables = [node for node in crossed if _is_variable(node)]
+        for node, count in Counter(variables).items():
+            if count > 1:
+                self._self_crossed[deparse(chain)] = f"I({deparse(node)}^{count})"
 
     def _combine(self, left: _TermSet, sign: str, right: _TermSet) -> _TermSet:
         self._count(len(right))
