@@ -15,9 +15,14 @@ from fastreg.formula.functions import bind, class_of
 from fastreg.formula.gaps import count_gaps, first_row_is_complete, no_complete_row
 from fastreg.formula.learning import Scan
 from fastreg.formula.levels import Found, present_levels
+from fastreg.formula.numerals import is_mostly_numerals, numerals_caution, stray_complaint
 from fastreg.formula.syntax import Call, Node, deparse, names_in, walk
 
 _MAX_LEVELS = MAX_DESIGN_COLUMNS + 1
+
+
+class _TooManyLevels(Exception):
+    """Ends a pass early. Its arguments are the factor's name, and the levels found so far."""
 
 
 @dataclass
@@ -33,15 +38,30 @@ class _Survey:
 def with_levels(design: Design, scan: Scan) -> Design:
     """The design with its kinds and levels. As in R, a level found only in dropped rows is no level."""
     terms, columns = design.terms, design.columns(observed=True)
-    survey = scan(columns, partial(_survey, design), _merge)
+    nodes = dict(zip(terms.variable_names, terms.variables, strict=True))
+    try:
+        survey = scan(columns, partial(_survey, design), _merge)
+    except _TooManyLevels as error:
+        name, found = error.args
+        if is_mostly_numerals(nodes[name], found):
+            complaint = stray_complaint(design, scan, nodes[name], found.present)
+            if complaint:
+                raise ValueError(complaint) from None
+        raise too_wide(name) from None
     empty = [name for name in columns if name not in survey.kinds]
     if empty or survey.gaps is not None:
         raise no_complete_row(survey.rows, empty, survey.gaps or Counter())
     if design.cluster is not None and design.cluster not in names_in(*terms.variables):
         del survey.kinds[design.cluster]  # any labels will do
-    nodes = dict(zip(terms.variable_names, terms.variables, strict=True))
+    cautions = list(terms.cautions)
+    for name, found in survey.factors.items():
+        if is_mostly_numerals(nodes[name], found):
+            if complaint := stray_complaint(design, scan, nodes[name], found.present):
+                raise TooFewValuesError(complaint)  # words may yet prevail, if these rows are a sample
+            if caution := numerals_caution(nodes[name], found.present):
+                cautions.append(caution)
     levels = {name: _ordered(name, nodes[name], found) for name, found in survey.factors.items()}
-    return design.completed(survey.kinds, levels, terms.cautions)
+    return design.completed(survey.kinds, levels, cautions)
 
 
 def _survey(design: Design, chunk: Chunk) -> _Survey:
@@ -83,7 +103,7 @@ def _merge(total: _Survey, more: _Survey) -> _Survey:
 
 def _within_limit(name: str, found: Found) -> Found:
     if len(found.present) > _MAX_LEVELS:
-        raise too_wide(name)
+        raise _TooManyLevels(name, found)
     return found
 
 
