@@ -15,6 +15,7 @@ from fastreg.formula.encoding import encode_chunk
 from fastreg.formula.errors import MAX_DESIGN_COLUMNS, too_wide
 from fastreg.formula.evaluate import Scope
 from fastreg.formula.functions import bind, class_of
+from fastreg.formula.multiples import Multiple, find_multiples
 from fastreg.formula.naming import Variable, column_names, distinct
 from fastreg.formula.syntax import Call, Name, deparse, names_in
 from fastreg.formula.terms import Terms
@@ -115,6 +116,10 @@ class Design:
         """For each term, the places of the factors that keep their first level."""
         factors = {place for place, name in enumerate(self.terms.variable_names) if name in self.levels}
         return self.terms.full_dummies(factors)
+
+    @cached_property
+    def multiples(self) -> list[Multiple]:
+        return find_multiples(self.terms, self.levels)
 
     @cached_property
     def _coded_terms(self) -> list[list[Variable]]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fastreg.data.batch import Batch, dense, with_keys
+from fastreg.data.batch import Batch, Blocks, dense, with_keys
 from fastreg.data.columns import Chunk, Column, as_numbers, is_missing, rounding_of
 from fastreg.formula.errors import UnseenLevelError
 from fastreg.formula.levels import ABSENT_CODE, find_levels, label_in_row
@@ -17,6 +17,8 @@ from fastreg.support.messages import listing
 
 if TYPE_CHECKING:
     from fastreg.formula.design import Design
+
+_FLOAT32_ROUNDING = 2.0**-24
 
 
 def encode_chunk(design: Design, chunk: Chunk, *, observed: bool, drop: bool) -> Batch:
@@ -38,17 +40,10 @@ def encode_chunk(design: Design, chunk: Chunk, *, observed: bool, drop: bool) ->
     offset = np.sum(offsets, axis=0, dtype=float) if offsets else None
     if offset is not None:
         Y = tuple(y - offset for y in Y)
-    coarse = {
-        name: rounding_of(column.dtype)
-        for name, column in chunk.columns.items()
-        if type(column) is np.ndarray
-    }
-    rounding = None
-    if any(coarse.values()):
-        rounding = np.repeat([coarse.get(terms.label(term), 0.0) for term in terms.terms], design.widths)
     batch = Batch(
-        design.schema, chunk.rows, X, Y, weights, drop, chunk.start, chunk.locate, offset, rounding=rounding
-    )
+        design.schema, chunk.rows, X, Y, weights, drop, chunk.start, chunk.locate, offset,
+        rounding=_rounding(design, chunk, X), unscaled=_unscaled(design, chunk),
+    )  # fmt: skip
     return batch if cluster is None else with_keys(batch, (cluster,), ("cluster",))
 
 
@@ -99,3 +94,28 @@ def _block(design: Design, term: Term, full: set[int], coded: list[np.ndarray]) 
             later = dense((columns(place),)).T
             product = (later[:, None] * product).reshape(len(later) * len(product), -1)
     return product.T
+
+
+def _rounding(design: Design, chunk: Chunk, X: Blocks) -> np.ndarray | None:
+    """For each predictor, the rounding of the column that it comes from, where its own block is wider."""
+    by_term = {}
+    for term, name, _ in design.multiples:
+        column = chunk.columns[name]
+        if isinstance(column, np.ndarray) and column.dtype.kind == "f" and column.itemsize < X[term].itemsize:
+            by_term[term] = rounding_of(column.dtype) or _FLOAT32_ROUNDING
+    if not by_term:
+        return None
+    return np.repeat([by_term.get(term, 0.0) for term in range(len(X))], design.widths)
+
+
+def _unscaled(design: Design, chunk: Chunk) -> tuple[np.ndarray | None, ...]:
+    """For each block, the column of numbers that it is a multiple of, unless it is that column."""
+    by_term = {}
+    for term, name, is_plain in design.multiples:
+        if (
+            not is_plain
+            and isinstance(column := chunk.columns[name], np.ndarray)
+            and column.dtype.kind in "fiu"
+        ):
+            by_term[term] = column
+    return tuple(by_term.get(term) for term in range(len(design.widths))) if by_term else ()
