@@ -3,15 +3,15 @@
 import importlib
 from types import ModuleType
 
-from fastreg.estimators.solvers.base import Cholesky
+from fastreg.estimators.solvers.cholesky import Cholesky
 from fastreg.estimators.solvers.descent import GradientDescent
 from fastreg.estimators.solvers.minimiser import Optim
 from fastreg.fitting import fit, lm, moments, solve
-from fastreg.least_squares import lstsq
 from fastreg.minimise.optim import optim
+from fastreg.numpy_drop_in import lstsq
 from fastreg.objective import cost, gradient, gradient_step
 from fastreg.results.fit import Fit, load
-from fastreg.sums.sums import Moments
+from fastreg.results.moments import Moments
 from fastreg.support.messages import FitWarning
 
 __version__ = "0.1.0"
@@ -33,6 +33,9 @@ __all__ = [
     "optim",
     "solve",
 ]
+# A pickle then names these by where they are public, which no change of layout moves.
+for _public in (Cholesky, Fit, FitWarning, GradientDescent, Moments, Optim):
+    _public.__module__ = __name__
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -20,16 +20,12 @@ import numpy as np
 
 import fastreg
 from fastreg import demo
-from fastreg.inference.robust import KINDS
+from fastreg.inference.heteroskedastic import HC_KINDS
 from fastreg.minimise.optim import METHODS
-from fastreg.readers.files import Files, expand
+from fastreg.readers.files import expand
 from fastreg.readers.files.common import polars
 from fastreg.readers.files.parquet import is_parquet
-from fastreg.readers.frames import check_columns
-from fastreg.readers.streams import FileStream
-from fastreg.results.fit import Fit
-from fastreg.sources.matrices import as_matrix
-from fastreg.sources.modelled import reopen_table
+from fastreg.results.fit import Fit, model_of
 from fastreg.support.messages import printable
 from fastreg.support.output import atomic_write
 
@@ -54,7 +50,7 @@ def _parser() -> _Parser:
     fit.add_argument("formula", help='an R formula, such as "y ~ x + factor(g)"')
     fit.add_argument("--weights", metavar="COLUMN", help="precision weights")
     fit.add_argument(
-        "--se", choices=KINDS, type=str.upper, help="heteroskedasticity-consistent standard errors"
+        "--se", choices=HC_KINDS, type=str.upper, help="heteroskedasticity-consistent standard errors"
     )
     fit.add_argument("--cluster", metavar="COLUMN", help="clustered standard errors")
     fit.add_argument("--ridge", type=float, default=0.0, help="the penalty on the slopes")
@@ -153,12 +149,13 @@ def _report(fit: Fit) -> dict[str, Any]:
             return [plain(each) for each in value.tolist()]
         return None if isinstance(value, float) and not math.isfinite(value) else value
 
+    model = model_of(fit)
     table = {name: plain(column) for name, column in fit.table().items()}
     return {
-        "formula": fit.moments._schema.design.formula,
+        "formula": model.encoder.formula,
         "coefficients": [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)],
-        "se": fit._robust.kind if fit._robust else "classical",
-        "clusters": fit._robust and fit._robust.clusters,
+        "se": model.covariance.kind,
+        "clusters": model.covariance.clusters,
         "dropped": fit.moments.dropped,
         **{
             name: plain(getattr(fit, name))
@@ -171,8 +168,7 @@ def _draw(fit: Fit, data: str, file: IO[bytes], kind: str) -> None:
     plot = fastreg.plot
     from matplotlib.figure import Figure  # needs no display
 
-    design = fit.moments._schema.design
-    if len(design.columns(False)) == 1 and design.terms.terms and not design.levels:
+    if model_of(fit).encoder.is_a_curve:
         figure = Figure(layout="constrained")
         plot.line(fit, data, ax=figure.subplots())
     else:
@@ -195,23 +191,16 @@ def _predict(options: argparse.Namespace) -> None:
     if options.output and (is_parquet(options.output) or options.output.lower().endswith(".gz")):
         raise ValueError(f"predict writes plain CSV, so {options.output} would be misnamed. End it in .csv.")
     fit = fastreg.load(options.model)
-    schema = fit.moments._schema
-    if schema.design is None:
-        columns = list(schema.predictor_names)
-        stream: Any = FileStream(Files(options.data, columns, numeric=columns, gaps=True), None)
-    else:
-        columns, stream = schema.design.columns(False), reopen_table(options.data, schema.design, False)
-    weights = schema.design and schema.design.weights
-    if options.interval != "prediction" or weights not in stream.names:
-        weights = None
-    columns += [weights] * (weights not in (None, *columns))
-    check_columns(columns, stream.names, options.data)
+    model = model_of(fit)
+    schema, pieces = (
+        model.schema,
+        model.encoder.file_pieces(options.data, weighted=options.interval == "prediction"),
+    )
     # The prefix also keeps a spreadsheet from taking a response's name for a formula.
     suffixes = [""] if schema.vector else [f"_{name}" for name in schema.response_names]
     with atomic_write(options.output) if options.output else _whole_stdout() as output:
-        for index, frame in enumerate(stream.frames(columns)):
+        for index, (frame, precision) in enumerate(pieces):
             if options.interval:
-                precision = weights and as_matrix(frame, "weights", [weights])
                 limits = fit.predict_interval(
                     frame, kind=options.interval, level=options.level, weights=precision
                 )

@@ -3,21 +3,29 @@
 from __future__ import annotations
 
 import math
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from fastreg.data.encoder import Encoder
+from fastreg.data.passes import repeatable
 from fastreg.data.source import NO_ROWS, Source
-from fastreg.estimators.solvers.base import Cholesky, Solver
+from fastreg.estimators.estimate import Estimate
+from fastreg.estimators.least_squares import LeastSquares
+from fastreg.estimators.solvers.cholesky import Cholesky, Solver
 from fastreg.formula.design import Design
-from fastreg.inference import robust
+from fastreg.inference.clustered import Clustered
+from fastreg.inference.covariance import CovarianceEstimator
+from fastreg.inference.heteroskedastic import HC_KINDS, Heteroskedastic
 from fastreg.results.fit import Fit
+from fastreg.results.model import Model
+from fastreg.results.moments import Moments, parts_of
 from fastreg.sources.dispatch import open_arrays, required
+from fastreg.sources.encoders import ArrayEncoder, FormulaEncoder
 from fastreg.sources.modelled import measure_formula
-from fastreg.sums.factor import Factor, factorise
 from fastreg.sums.precision import measure
-from fastreg.sums.sums import Moments
+from fastreg.sums.sums import Sums
+from fastreg.support.checks import check_number
 from fastreg.support.messages import listing, warn
 from fastreg.support.threads import check_threads
 
@@ -50,18 +58,19 @@ def fit(
     cluster : (n,) labels, for clustered standard errors.
     threads : the most threads to use. The result does not depend on it.
     """
-    solver = _checked_model(intercept, ridge, solver)
-    kind = None if se is None and cluster is None else robust.choose_kind(se, cluster is not None)
+    estimator, errors = _least_squares(intercept, ridge, solver), _covariance(se, cluster)
     source = open_arrays(X, required(y), weights, cluster, _checked_reading(missing, threads), threads)
-    result = _solve(measure(source), bool(intercept), float(ridge), solver)
-    return _with_robust_errors(result, source, kind, cluster is not None) if kind else result
+    if errors is not None:
+        source = repeatable(source)
+    return _fitted(ArrayEncoder(source.schema), measure(source), estimator, errors, source)
 
 
 def moments(
     X: Any, y: Any, *, weights: Any = None, missing: str = "raise", threads: int | None = None
 ) -> Moments:
     """The sums that least squares needs, in one pass. The arguments are those of `fit`."""
-    return measure(open_arrays(X, required(y), weights, None, _checked_reading(missing, threads), threads))
+    source = open_arrays(X, required(y), weights, None, _checked_reading(missing, threads), threads)
+    return Moments(ArrayEncoder(source.schema), measure(source))
 
 
 def solve(
@@ -73,15 +82,15 @@ def solve(
     """
     if not isinstance(moments, Moments):
         raise TypeError(f"moments is a {type(moments).__name__}. Pass moments(X, y), or a Fit's .moments.")
-    design = moments._schema.design
-    usual = design is None or design.terms.intercept
-    intercept = usual if intercept is None else intercept
-    solver = _checked_model(intercept, ridge, solver)
-    if design is not None and intercept != usual:
+    encoder, sums = parts_of(moments)
+    estimator = _least_squares(
+        encoder.intercept is not False if intercept is None else intercept, ridge, solver
+    )
+    if encoder.intercept not in (None, estimator.intercept):
         raise ValueError(
             f"intercept={intercept} contradicts the formula of these moments. Change that instead."
         )
-    return _solve(moments, bool(intercept), float(ridge), solver)
+    return _fitted(encoder, sums, estimator)
 
 
 def lm(
@@ -104,31 +113,43 @@ def lm(
 
     The other arguments are those of `fit`.
     """
-    solver, drop = _checked_model(True, ridge, solver), _checked_reading(missing, threads)
-    kind = robust.choose_kind(se, cluster is not None)
+    errors, drop = _covariance(se, cluster), _checked_reading(missing, threads)
     for name, column in (("weights", weights), ("cluster", cluster)):
         if not isinstance(column, str | None):
             raise TypeError(
                 f"{name} is a {type(column).__name__}. Add it to the data, and pass the column's name."
             )
-    source, sums = measure_formula(Design(formula, [], weights, cluster), data, drop, threads)
-    source.schema.design.warn_of_slips()
-    result = _solve(sums, source.schema.design.terms.intercept, float(ridge), solver)
-    return _with_robust_errors(result, source, kind, cluster is not None) if kind else result
+    draft = Design(formula, [], weights, cluster)
+    estimator = _least_squares(draft.terms.intercept, ridge, solver)
+    design, source, sums = measure_formula(draft, data, drop=drop, threads=threads, again=errors is not None)
+    design.warn_of_slips()
+    return _fitted(FormulaEncoder(design), sums, estimator, errors, source)
 
 
-def _checked_model(intercept: Any, ridge: Any, solver: Any) -> Solver:
+def _least_squares(intercept: Any, ridge: Any, solver: Any) -> LeastSquares:
     if intercept is not True and not isinstance(intercept, bool | np.bool_):
         raise TypeError(f"intercept is {intercept!r}. Use True or False.")
-    if not (type(ridge) is float or isinstance(ridge, Real)) or not 0 <= float(ridge) < math.inf:
-        raise ValueError(f"ridge is {ridge!r}. Use a finite number, 0 or more.")
-    if solver is None:
-        return _DEFAULT_SOLVER
-    if not isinstance(solver, Solver):
+    ridge = check_number("ridge", ridge, _is_a_penalty, "a finite number, 0 or more")
+    if solver is not None and not isinstance(solver, Solver):
         raise TypeError(
             f"solver is {solver!r}. Pass Cholesky(), GradientDescent() or Optim(), with the parentheses."
         )
-    return solver
+    return LeastSquares(bool(intercept), ridge, solver or _DEFAULT_SOLVER)
+
+
+def _is_a_penalty(number: float) -> bool:
+    return 0 <= number < math.inf
+
+
+def _covariance(se: Any, cluster: Any) -> CovarianceEstimator | None:
+    """None for classical errors, which need no rows."""
+    if se is not None and se not in HC_KINDS:
+        raise ValueError(f"se is {se!r}. Use None for classical errors, or one of {listing(HC_KINDS)}.")
+    if cluster is None:
+        return None if se is None else Heteroskedastic(se)
+    if se in ("HC2", "HC3"):
+        raise ValueError(f'se="{se}" cannot be clustered. Leave se out, or use "HC0" or "HC1".')
+    return Clustered(se or "HC1")
 
 
 def _checked_reading(missing: Any, threads: Any) -> bool:
@@ -140,40 +161,41 @@ def _checked_reading(missing: Any, threads: Any) -> bool:
     return missing == "drop"
 
 
-def _solve(sums: Moments, intercept: bool, ridge: float, solver: Solver) -> Fit:
+def _fitted(
+    encoder: Encoder,
+    sums: Sums,
+    estimator: LeastSquares,
+    errors: CovarianceEstimator | None = None,
+    source: Source | None = None,
+) -> Fit:
     if not sums.nobs:
         raise ValueError(_no_rows(sums))
-    factor = factorise(sums, intercept, ridge, solver.rank_tol)
-    if factor.kept < factor.p:
-        warn(_aliasing(factor))
-    return Fit(factor, solver.run(factor), solver)
+    estimate = estimator.estimate(sums)
+    _warn_of_collinearity(encoder, estimate)
+    if errors is None or source is None or estimate.obstacle:
+        return Fit(Model(encoder, estimator, estimate))
+    return Fit(Model(encoder, estimator, estimate, errors.compute(source, estimate)))
 
 
-def _no_rows(sums: Moments) -> str:
-    if sums._weighted:
+def _no_rows(sums: Sums) -> str:
+    if sums.tally.weighted:
         return "The weights are all zero in the complete rows. Give at least one row a positive weight."
-    if sums.dropped:
-        return (
-            f"All {sums.dropped:,} rows have a missing value. Leave out the columns that are mostly missing."
-        )
+    if sums.tally.dropped:
+        rows = sums.tally.dropped
+        return f"All {rows:,} rows have a missing value. Leave out the columns that are mostly missing."
     return NO_ROWS
 
 
-def _aliasing(factor: Factor) -> str:
-    sums, aliased = factor.moments, np.flatnonzero(factor.aliased)
-    names = sums.names
-    message = (
-        f"Aliased, as collinear with earlier columns, and held at 0: {listing(names[j] for j in aliased)}."
-    )
-    if factor.intercept and sums._schema.design is None and sums._constant.any():
-        message += " If you added a column of ones yourself, pass intercept=False."
-    return message
-
-
-def _with_robust_errors(result: Fit, source: Source, kind: str, clustered: bool) -> Fit:
-    if result._obstacle:
-        return result
-    errors = robust.estimate(
-        source, result._model, result._sigma, kind, clustered, result.nobs, result.df_residual
-    )
-    return Fit(result._factor, result._solution, result.solver, errors)
+def _warn_of_collinearity(encoder: Encoder, estimate: Estimate) -> None:
+    factor, sums = estimate.factor, estimate.sums
+    if factor.kept < factor.p:
+        aliased = listing(np.array(sums.schema.predictor_names, object)[factor.aliased])
+        message = f"Aliased, as collinear with earlier columns, and held at 0: {aliased}."
+        if factor.intercept and encoder.intercept is None and sums.constant.any():
+            message += " If you added a column of ones yourself, pass intercept=False."
+        warn(message)
+    if suspect := factor.suspect:
+        warn(
+            "Collinear with earlier columns but for rounding, which their coefficients then fit: "
+            f"{listing(np.array(sums.schema.predictor_names, object)[suspect])}. Leave such a column out."
+        )

@@ -11,20 +11,20 @@ import numpy as np
 from fastreg.data.batch import Batch, raise_on_bad_value
 from fastreg.data.combine import sum_residuals
 from fastreg.data.source import NO_ROWS, ONE_BATCH
-from fastreg.estimators.solvers.problem import check_positive
 from fastreg.kernels.rows import SUMS
 from fastreg.readers.tensors import is_tensor, like_input, tensor_reader
 from fastreg.sources.dispatch import open_arrays, required
+from fastreg.support.checks import check_positive
 
 _FLOAT, _ZERO = np.dtype(float), np.zeros(1)
 
 
 def cost(theta: Any, X: Any, y: Any, *, intercept: bool = True) -> Any:
     """RSS / 2n, where theta[0] is the intercept. With k responses, theta is (1 + p, k) and gives k costs."""
-    quick = _quick_sums(theta, X, y, intercept, False)
+    quick = _quick_sums(theta, X, y, intercept, gradient=False)
     if quick:
         return quick[0] / (2 * len(y))
-    given, sums, rows = _sums(theta, X, y, intercept, False)
+    given, sums, rows = _sums(theta, X, y, intercept, gradient=False)
     return float(sums[0, -1]) / (2 * rows) if given.ndim == 1 else sums[:, -1] / (2 * rows)
 
 
@@ -36,24 +36,23 @@ def gradient(theta: Any, X: Any, y: Any, *, intercept: bool = True) -> Any:
 
 def gradient_step(theta: Any, X: Any, y: Any, alpha: float, *, intercept: bool = True) -> Any:
     """theta - alpha * gradient, as a new array."""
-    if type(alpha) is not float or not 0 < alpha < math.inf:
-        check_positive("alpha", alpha)
+    alpha = check_positive("alpha", alpha)
     given, products, rows = _products(theta, X, y, intercept)
-    return like_input(given - products * (float(alpha) / rows), theta)
+    return like_input(given - products * (alpha / rows), theta)
 
 
 def _products(theta: Any, X: Any, y: Any, intercept: bool) -> tuple[np.ndarray, np.ndarray, int]:
     """theta as an array, the residuals' products with the columns in its shape, and the number of rows."""
     first = 0 if intercept else 1
-    quick = _quick_sums(theta, X, y, intercept, True)
+    quick = _quick_sums(theta, X, y, intercept, gradient=True)
     if quick:
         return theta, quick[1][first : first + len(theta)], len(y)
-    given, sums, rows = _sums(theta, X, y, intercept, True)
+    given, sums, rows = _sums(theta, X, y, intercept, gradient=True)
     return given, sums[:, first : first + len(given)].T.reshape(given.shape), rows
 
 
 def _quick_sums(
-    theta: Any, X: Any, y: Any, intercept: bool, gradient: bool
+    theta: Any, X: Any, y: Any, intercept: bool, *, gradient: bool
 ) -> tuple[float, np.ndarray] | None:
     """Straight to the kernel, for a loop over small, sound float64 arrays. All else is left to `_sums`."""
     if not (type(theta) is type(X) is type(y) is np.ndarray and theta.dtype is X.dtype is y.dtype is _FLOAT):
@@ -64,12 +63,14 @@ def _quick_sums(
     if len(y) != rows or X.size != (len(theta) - 1 if intercept else len(theta)) * rows:
         return None
     result = sum_residuals(
-        (X,), (y,), rows, theta.copy() if intercept else np.concatenate((_ZERO, theta)), 1, gradient
+        (X,), (y,), rows, theta.copy() if intercept else np.concatenate((_ZERO, theta)), 1, gradient=gradient
     )
     return result if result[0] < math.inf else None
 
 
-def _sums(theta: Any, X: Any, y: Any, intercept: bool, gradient: bool) -> tuple[np.ndarray, np.ndarray, int]:
+def _sums(
+    theta: Any, X: Any, y: Any, intercept: bool, *, gradient: bool
+) -> tuple[np.ndarray, np.ndarray, int]:
     """theta as an array, the sums that `sum_residuals` gives, and the number of rows."""
     source = open_arrays(X, required(y))
     given = _as_theta(theta, source.schema.p, source.schema.k, intercept)
@@ -88,15 +89,16 @@ def _as_theta(theta: Any, p: int, k: int, intercept: bool) -> np.ndarray:
     count = p + bool(intercept)
     if given.shape != (count, k) and (given.shape != (count,) or k > 1):
         wanted = (count,) if k == 1 else (count, k)
-        hint = " The intercept comes first. If X has its own column of ones, pass intercept=False."
-        one_short = intercept and given.shape[:1] == (p,)
-        raise ValueError(f"theta has shape {given.shape}, but this data needs {wanted}.{hint * one_short}")
+        hint = ""
+        if intercept and given.shape[:1] == (p,):
+            hint = " The intercept comes first. If X has its own column of ones, pass intercept=False."
+        raise ValueError(f"theta has shape {given.shape}, but this data needs {wanted}.{hint}")
     return given
 
 
 def _batch_sums(M: np.ndarray, gradient: bool, batch: Batch) -> tuple[np.ndarray, int]:
     k, width = len(M), batch.schema.p + SUMS
-    total, work = sum_residuals(batch.X, batch.Y, batch.rows, M.flatten(), k, gradient)
+    total, work = sum_residuals(batch.X, batch.Y, batch.rows, M.flatten(), k, gradient=gradient)
     if not math.isfinite(total):
         raise_on_bad_value(batch)  # or else theta has run away, and inf or NaN is the honest answer
     return work[: k * width].reshape(k, width), batch.rows

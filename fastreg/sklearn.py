@@ -6,30 +6,37 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.data.batch import MAX_COLUMNS
-from fastreg.data.combine import transform
+from fastreg.data.batch import Batch
+from fastreg.data.collect import collect
+from fastreg.data.combine import RowMap
+from fastreg.data.schema import MAX_COLUMNS
 from fastreg.data.source import ONE_BATCH
-from fastreg.estimators.solvers.base import Cholesky
+from fastreg.estimators.least_squares import LeastSquares
+from fastreg.estimators.solvers.cholesky import Cholesky
 from fastreg.results.fit import Fit
-from fastreg.results.rowwise import collect
+from fastreg.results.model import Model
+from fastreg.results.moments import Moments, parts_of
 from fastreg.sources.arrays import Arrays
-from fastreg.sums.factor import RANK_TOL, factorise, minimum_norm
+from fastreg.sources.encoders import ArrayEncoder
+from fastreg.sums.eliminate import ROUNDED_TOL
+from fastreg.sums.factor import Factor
 from fastreg.sums.precision import measure
-from fastreg.sums.sums import Moments
 from fastreg.support.linear import singular_values
 from fastreg.support.optional import is_instance, require
 
 require("sklearn", "fastreg.sklearn", "scikit-learn")
 
+from joblib import effective_n_jobs  # noqa: E402
 from scipy.sparse import issparse  # noqa: E402
 from sklearn import linear_model  # noqa: E402
+from sklearn.utils import Tags  # noqa: E402
 from sklearn.utils.metaestimators import available_if  # noqa: E402
 from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E402
 
 __all__ = ["LinearRegression", "Ridge"]
 
 
-def _dtypes(data: Any, dimensions: tuple[int, ...] = (2,)) -> list[Any] | None:
+def _dtypes(data: Any, dimensions: tuple[int, ...] = (2,)) -> list[np.dtype] | None:
     """The NumPy dtypes of data that is all numbers, and so can be read in place. Otherwise None."""
     if type(data) is np.ndarray or isinstance(data, np.memmap):
         dtypes = [data.dtype]
@@ -43,7 +50,7 @@ def _dtypes(data: Any, dimensions: tuple[int, ...] = (2,)) -> list[Any] | None:
     return dtypes if numeric and len(data.shape) in dimensions and all(data.shape) else None
 
 
-def _not_positive(estimator: Any) -> bool:
+def _not_positive(estimator: _ByMoments) -> bool:
     return not estimator.positive
 
 
@@ -53,7 +60,7 @@ class _ByMoments:
     fit_intercept: bool
     positive: bool
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> _ByMoments:
         """Fit the model.
 
         Sparse or wide data and `positive=True` go to scikit-learn, and leave `fit_` None.
@@ -67,7 +74,7 @@ class _ByMoments:
         return self._adopt(self._measure(checked, response, sample_weight), checked)
 
     @available_if(_not_positive)
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> _ByMoments:
         """Add rows. The result is that of one `fit` on all the rows so far."""
         self._validate_params()  # type: ignore[attr-defined]
         first = not hasattr(self, "coef_")
@@ -77,47 +84,48 @@ class _ByMoments:
             )
         checked, response = self._validate(X.toarray() if issparse(X) else X, y, reset=first)
         added = self._measure(checked, response, sample_weight)
-        return self._adopt(added if first else self._moments + added, checked)
+        return self._adopt(added if first or self._moments is None else self._moments + added, checked)
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict from `coef_` and `intercept_`."""
         check_is_fitted(self)
         dtypes = _dtypes(X)
-        large = bool(dtypes) and X.shape[0] * X.shape[1] >= ONE_BATCH
-        # The kernel trusts the width, and callers may have replaced coef_.
-        if (
-            dtypes
-            and large
-            and (slopes := np.atleast_2d(self.coef_)).shape[1] == X.shape[1]
-            and len(slopes) <= 8
-        ):
-            validate_data(self, X, reset=False, skip_check_array=True)
-            M = np.column_stack([np.broadcast_to(self.intercept_, len(slopes)), slopes]).astype(
-                float, order="C"
-            )
-            shift, finite = np.zeros(X.shape[1]), []
-
-            def fill(batch: Any, out: np.ndarray) -> None:
-                finite.append(np.isfinite(transform(batch, shift, M, out=out)).all())
-
-            fitted = collect(Arrays(X), fill, len(M), in_place=True)
-            if all(finite):
-                return (fitted[0] if self.coef_.ndim == 1 else fitted.T).astype(
-                    np.result_type(*dtypes, self.coef_), copy=False
-                )
+        if dtypes and X.shape[0] * X.shape[1] >= ONE_BATCH and (fitted := self._predict_large(X)) is not None:
+            return fitted.astype(np.result_type(*dtypes, self.coef_), copy=False)
         return super().predict(X)  # type: ignore[misc]
 
-    def __sklearn_tags__(self) -> Any:
+    def _predict_large(self, X: Any) -> np.ndarray | None:
+        """None where scikit-learn is as fast, or has an error to raise."""
+        slopes = np.atleast_2d(self.coef_)
+        # The kernel trusts the width, and callers may have replaced coef_.
+        if slopes.shape[1] != X.shape[1] or len(slopes) > 8:
+            return None
+        validate_data(self, X, reset=False, skip_check_array=True)
+        linear = RowMap(
+            np.column_stack([np.broadcast_to(self.intercept_, len(slopes)), slopes]), np.zeros(X.shape[1])
+        )
+        finite = []
+
+        def fill(batch: Batch, out: np.ndarray) -> np.ndarray:
+            finite.append(np.isfinite(linear(batch, out)).all())
+            return out
+
+        fitted = collect(Arrays(X, threads=self._threads()), fill, len(slopes), in_place=True)
+        if not all(finite):
+            return None
+        return fitted[0] if self.coef_.ndim == 1 else fitted.T
+
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()  # type: ignore[misc]
         tags.array_api_support = False
         return tags
 
-    def _hand_over(self, X: Any, y: Any, sample_weight: Any) -> Any:
+    def _hand_over(self, X: Any, y: Any, sample_weight: Any) -> _ByMoments:
         self.fit_: Fit | None = None
-        self._moments: Any = None
+        self._moments: Moments | None = None
         return super().fit(X, y, sample_weight)  # type: ignore[misc]
 
-    def _validate(self, X: Any, y: Any, reset: bool) -> tuple[Any, np.ndarray]:
+    def _validate(self, X: Any, y: Any, *, reset: bool) -> tuple[Any, np.ndarray]:
         """scikit-learn's checks, less its passes over data that the kernel checks as it reads."""
         if is_instance(y, "pandas", "Series", "DataFrame") or is_instance(y, "polars", "Series"):
             y = y.to_numpy()  # scikit-learn matches rows by position
@@ -133,38 +141,50 @@ class _ByMoments:
             raise ValueError(
                 f"sample_weight has shape {weights.shape}. Give one for each of the {len(y)} rows."
             )
-        return measure(Arrays(X, y, weights))
+        source = Arrays(X, y, weights, threads=self._threads())
+        return Moments(ArrayEncoder(source.schema), measure(source))
 
-    def _adopt(self, moments: Moments, X: Any) -> Any:
-        if not moments.nobs:
+    def _threads(self) -> int | None:
+        jobs = getattr(self, "n_jobs", None)
+        return None if jobs is None else effective_n_jobs(jobs)
+
+    def _adopt(self, moments: Moments, X: Any) -> _ByMoments:
+        encoder, sums = parts_of(moments)
+        if not sums.nobs:
             raise ValueError("Every sample weight is zero. Give at least one row a positive weight.")
-        penalties = self._penalties(moments._schema.k)
-        params, distinct = np.empty((moments._schema.p + 1, moments._schema.k)), set(penalties)
-        for ridge in distinct:
-            factor = factorise(moments, bool(self.fit_intercept), ridge, RANK_TOL)
-            np.copyto(params, minimum_norm(factor), where=np.equal(penalties, ridge))
-        dtype = np.float32 if np.result_type(*_dtypes(X) or [float]) == np.float32 else np.float64
-        params, vector = params.astype(dtype), moments._schema.vector
-        self._moments = moments
-        self.fit_ = Fit(factor, Cholesky().run(factor), Cholesky()) if len(distinct) == 1 else None
+        p, k, vector = sums.schema[:3]
+        params, penalties = np.empty((p + 1, k)), self._penalties(k)
+        for ridge in set(penalties):
+            estimator = LeastSquares(bool(self.fit_intercept), ridge, Cholesky(), self._rounded_tol())
+            estimate = estimator.estimate(sums)
+            np.copyto(params, estimate.factor.minimum_norm(), where=np.equal(penalties, ridge))
+        dtype = np.float32 if np.result_type(*_dtypes(X) or [np.dtype(float)]) == np.float32 else np.float64
+        params, self._moments = params.astype(dtype), moments
+        self.fit_ = Fit(Model(encoder, estimator, estimate)) if len(set(penalties)) == 1 else None
         self.coef_: np.ndarray = params[1:, 0] if vector else np.ascontiguousarray(params[1:].T)
         self.intercept_: Any = 0.0 if not self.fit_intercept else params[0, 0] if vector else params[0]
-        self._describe(factor, dtype)
+        self._describe(estimate.factor, dtype)
         return self
 
     def _penalties(self, responses: int) -> list[float]:
         return [0.0]
 
-    def _describe(self, factor: Any, dtype: Any) -> None:
+    def _rounded_tol(self) -> float:
+        return ROUNDED_TOL
+
+    def _describe(self, factor: Factor, dtype: type) -> None:
         """Set the attributes that are the estimator's own."""
 
 
 class LinearRegression(_ByMoments, linear_model.LinearRegression):
     """scikit-learn's LinearRegression, with `partial_fit`, and the full `Fit` as `fit_`."""
 
-    def _describe(self, factor: Any, dtype: Any) -> None:
+    def _rounded_tol(self) -> float:
+        return float(getattr(self, "tol", 1e-6))  # its default, for versions that lack it
+
+    def _describe(self, factor: Factor, dtype: type) -> None:
         self.rank_ = factor.kept
-        self.singular_ = singular_values(factor.R).astype(dtype)
+        self.singular_: np.ndarray = singular_values(factor.R).astype(dtype)
 
 
 class Ridge(_ByMoments, linear_model.Ridge):
@@ -183,7 +203,7 @@ class Ridge(_ByMoments, linear_model.Ridge):
             raise ValueError(f"alpha is {self.alpha!r}. Use finite numbers, 0 or more.")
         return alphas.tolist()
 
-    def _describe(self, factor: Any, dtype: Any) -> None:
+    def _describe(self, factor: Factor, dtype: type) -> None:
         self.solver_, self.n_iter_ = "cholesky", 1
         if self.coef_.ndim == 2 and len(self.coef_) == 1:
             self.coef_ = self.coef_[0]  # unlike LinearRegression, Ridge flattens a single output

@@ -9,11 +9,9 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 import fastreg
-from fastreg.data import combine as rows
-from fastreg.estimators.solvers import descent
-from fastreg.kernels.simd import policy, prefetch
-from fastreg.sums import accumulate as summing
-from fastreg.sums import factor, precision
+from fastreg.kernels import buffers
+from fastreg.kernels.simd import policy
+from fastreg.sums import precision
 
 GUARD, MARGIN = 0x7FF8DEADBEEF, 64
 
@@ -60,7 +58,7 @@ def check(n, p, k, dtype, order, weighted, extended, rng):
     w = rng.uniform(0.5, 2, n) if weighted else np.ones(n)
     at_end = rng.integers(2)
     X, y = fenced(values.astype(dtype), order, at_end), fenced(Y, order, at_end)
-    precision._SMALL = np.inf if extended else 0
+    precision.SMALL_PRODUCTS = np.inf if extended else 0
     moments = fastreg.moments(
         X, y, weights=fenced(w, "C", at_end) if weighted else None, missing=["raise", "drop"][at_end]
     )
@@ -81,8 +79,7 @@ def check(n, p, k, dtype, order, weighted, extended, rng):
 
 def main():
     guarded, rng = GuardedNumpy(), np.random.default_rng(0)
-    for module in (factor, rows, summing, prefetch, descent):
-        module.np = guarded
+    buffers.empty, buffers.zeros = guarded.empty, guarded.zeros
     heights = [*range(1, 19), 31, 32, 33, 63, 64, 65, 127, 383, 384, 385, 391, 769, 1931]
     widths = [*range(1, 20), 31, 33, 94, 95, 96, 101]
     dtypes = itertools.cycle(["f8", "f4", "i8", "f8", "i4", "u1", "f8", "i2", "u8", "u4", "i1", "f4", "u2"])

@@ -3,40 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fastreg.data.columns import Column, is_missing, take
+from fastreg.data.schema import Schema
 from fastreg.kernels.blocks import MISSING_CODE
 
-MAX_COLUMNS = 10_000  # moments take 16 p^2 bytes, and their factor twice that
 _SLAB_VALUES = 1 << 17
 Blocks = tuple[np.ndarray, ...]
-
-
-class Schema(NamedTuple):
-    """What the columns are: p predictors and k responses."""
-
-    p: int
-    k: int
-    vector: bool = True  # one response, given without an axis of its own
-    names: tuple[str, ...] | None = None
-    responses: tuple[str, ...] | None = None
-    design: Any = None  # the Design, if a formula made the columns
-
-    @property
-    def offsets(self) -> list[str]:
-        """What has been taken from the responses."""
-        return [] if self.design is None else self.design.offsets
-
-    @property
-    def predictor_names(self) -> tuple[str, ...]:
-        return self.names or tuple(f"x{j + 1}" for j in range(self.p))
-
-    @property
-    def response_names(self) -> tuple[str, ...]:
-        return self.responses or (("y",) if self.vector else tuple(f"y{j + 1}" for j in range(self.k)))
 
 
 def row_number(row: int) -> str:
@@ -63,6 +39,9 @@ class Batch(NamedTuple):
     @property
     def blocks(self) -> Blocks:
         return self.X + self.Y if self.weights is None else (*self.X, *self.Y, self.weights)
+
+    def dense_weights(self) -> np.ndarray:
+        return np.ones(self.rows) if self.weights is None else dense((self.weights,))[:, 0]
 
     def take(self, rows: slice | np.ndarray) -> Batch:
         """Some of the rows. Only a run of them keeps its place in the source."""
@@ -100,6 +79,10 @@ def with_keys(batch: Batch, keys: tuple[Column, ...], names: tuple[str, ...]) ->
     return batch._replace(Y=Y, keys=keys)
 
 
+def width_of(block: np.ndarray) -> int:
+    return block.shape[1] if block.ndim == 2 else 1
+
+
 def dense(blocks: Blocks) -> np.ndarray:
     """Blocks side by side, as one new float64 matrix."""
 
@@ -110,6 +93,18 @@ def dense(blocks: Blocks) -> np.ndarray:
         return np.where(codes == MISSING_CODE, np.nan, codes == np.arange(block.shape[1]))
 
     return np.vstack([values(block).T for block in blocks], dtype=float).T
+
+
+def exact_values(blocks: Blocks) -> tuple[np.ndarray, np.ndarray]:
+    """`dense`, and what it rounds away from 64-bit integers."""
+
+    def lost(block: np.ndarray) -> np.ndarray:
+        if block.dtype.kind not in "iu" or block.itemsize < 8:
+            return np.zeros(block.shape)
+        last_bits = block % 2048  # the rest fits a float64
+        return ((block - last_bits).astype(float) - block.astype(float)) + last_bits
+
+    return dense(blocks), dense(tuple(map(lost, blocks)))
 
 
 def column_of(blocks: Blocks, index: int) -> np.ndarray:
@@ -144,15 +139,10 @@ def _complaint(batch: Batch, row: int, column: int, value: float) -> str:
         argument, names, index = "y", schema.responses, f"{row}" if schema.vector else f"{row}, {column}"
     else:
         argument, names, index = "X", schema.names, f"{row}, {column}" if schema.p > 1 else f"{row}"
-    if schema.design is not None:
-        shown = (
-            schema.design.term_of(column)
-            if argument == "X"
-            else names[column]
-            if names
-            else schema.design.weights
+    if schema.terms is not None:
+        subject = repr(
+            schema.terms[column] if argument == "X" else names[column] if names else schema.weights
         )
-        subject = repr(shown)
     else:
         subject = f"column {names[column]!r} of {argument}" if names else f"{argument}[{index}]"
     where = batch.locate(row)

@@ -45,7 +45,9 @@ class Texts(Sequence[str]):
         return len(self.offsets) - 1
 
     def __getitem__(self, index: int) -> str:  # type: ignore[override]
-        return self.data[self.offsets[index] : self.offsets[index + 1]].tobytes().decode(errors="surrogatepass")
+        return (
+            self.data[self.offsets[index] : self.offsets[index + 1]].tobytes().decode(errors="surrogatepass")
+        )
 
 
 class Labels(NamedTuple):

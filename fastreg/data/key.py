@@ -44,7 +44,12 @@ class Key:
 
     def __init__(self, labels: Sequence[object] = ()) -> None:
         self._count = 0
-        self._table = (np.zeros(2, np.int32), np.empty(0, np.int64), np.zeros(1, np.int64), np.empty(0, np.uint8))
+        self._table = (
+            np.zeros(2, np.int32),
+            np.empty(0, np.int64),
+            np.zeros(1, np.int64),
+            np.empty(0, np.uint8),
+        )
         if labels:
             self._objects(labels, adding=True)
 
@@ -103,7 +108,11 @@ class Key:
             codes = np.full(len(column), MISSING_CODE, np.int32)
             codes[~missing] = self._codes(column[~missing], adding=adding)
             return codes
-        if kind == "f" and np.abs(column).max(initial=0).item() < 2**63 and (np.trunc(column) == column).all():
+        if (
+            kind == "f"
+            and np.abs(column).max(initial=0).item() < 2**63
+            and (np.trunc(column) == column).all()
+        ):
             return self._integers(column, adding=adding)
         places, distinct = _distinct(column)
         return self._objects(_plain_values(distinct), adding=adding).take(places)
@@ -141,7 +150,9 @@ class Key:
             first, last = (bounds[top : top + _STEP].astype(np.int64) for bounds in (starts, stops))
             if adding:
                 self._reserve(len(first), int((last - first).sum()) + len(first))
-            self._count = keys.number_texts(self._table, self._count, data.ctypes.data, first, last, adding, codes[top:])
+            self._count = keys.number_texts(
+                self._table, self._count, data.ctypes.data, first, last, adding, codes[top:]
+            )
         return codes
 
     def _reserve(self, labels: int, text_bytes: int) -> None:

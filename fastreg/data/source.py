@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from fastreg.data.batch import Batch, Schema
+from fastreg.data.batch import Batch
+from fastreg.data.schema import Schema
 from fastreg.support import threads
 
 Result = TypeVar("Result")

@@ -9,8 +9,9 @@ from functools import cached_property
 
 import numpy as np
 
-from fastreg.data.batch import Batch, Blocks, Schema
+from fastreg.data.batch import Batch, Blocks
 from fastreg.data.columns import KINDS, Chunk, Column, kind_of
+from fastreg.data.schema import Schema
 from fastreg.formula.encoding import encode_chunk
 from fastreg.formula.errors import MAX_DESIGN_COLUMNS, too_wide
 from fastreg.formula.evaluate import Scope
@@ -148,11 +149,11 @@ class Design:
             widest = max(self.widths)
             raise too_wide(terms.label(terms.terms[self.widths.index(widest)]))
         names, responses = column_names(self._coded_terms), distinct(terms.response_names)
-        return Schema(len(names), len(responses), terms.vector, names, responses, self)
-
-    def term_of(self, column: int) -> str:
-        index = np.searchsorted(np.cumsum(self.widths), column, side="right")
-        return self.terms.label(self.terms.terms[index])
+        labels = [terms.label(term) for term in terms.terms]
+        by_column = tuple(
+            label for label, width in zip(labels, self.widths, strict=True) for _ in range(width)
+        )
+        return Schema(len(names), len(responses), terms.vector, names, responses, by_column, self.weights)
 
     def scope(self, chunk: Chunk) -> Scope:
         """The chunk's columns, once they are known to be of the kinds that were fitted."""

@@ -117,5 +117,5 @@ def _unscaled(design: Design, chunk: Chunk) -> tuple[np.ndarray | None, ...]:
             and isinstance(column := chunk.columns[name], np.ndarray)
             and column.dtype.kind in "fiu"
         ):
-            by_term[term] = column
+            by_term[term] = as_numbers(column, name)
     return tuple(by_term.get(term) for term in range(len(design.widths))) if by_term else ()

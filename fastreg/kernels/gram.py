@@ -9,20 +9,27 @@ import math
 
 import numpy as np
 
-from fastreg.kernels.blocks import FLOAT, count_blocks, describe
-from fastreg.kernels.moments import (
+from fastreg.kernels.moments import MEAN, SCALE, SPREAD, add_outer
+from fastreg.kernels.packing import first_line
+from fastreg.kernels.panels import (
     COUNT,
     DROPPED,
-    HEAVIEST,
-    LOG_WEIGHTS,
-    MEAN,
-    ROUNDING,
-    SCALE,
-    SPREAD,
-    add_outer,
+    LEAST,
+    LIGHTEST,
+    MOST,
+    NORM,
+    RANGE,
+    SHIFT,
+    Panel,
+    begin,
+    choose_origin,
+    count_weights,
+    fill,
+    note_rounding,
+    rescale,
+    survey,
 )
-from fastreg.kernels.packing import first_line, pack
-from fastreg.kernels.scans import TINY, extent, mark_nonfinite, summarise_weights, weigh, weighted_dot
+from fastreg.kernels.scans import extent, weigh, weighted_dot
 from fastreg.kernels.simd.double_double import dd_add, dd_divide
 from fastreg.kernels.simd.policy import helper, kernel
 from fastreg.kernels.simd.prefetch import list_lines, next_panel
@@ -36,67 +43,28 @@ from fastreg.kernels.tiles import (
     multiply_extended,
 )
 
-WEIGHTED, DROP_MISSING, EXTENDED, FIRST = 1, 2, 4, 8  # options
-SHIFT, LEAST, MOST, BOUND = range(4)  # rows of `notes`
-NOTES = 4
+WEIGHTED, DROP_MISSING, EXTENDED = 1, 2, 4  # options
 SPARE_COLUMNS = 4 * HELD  # in a panel and in `notes`, beyond m
+PADDING = 8  # rows beyond a panel's height, which keep its columns out of each other's cache sets
 
 _BLOCK = 96  # streamed columns that stay in L2 together (bench/test_fit.py, 500 columns)
-_RANGE = 1e60  # within this and its inverse, w * x * x and its low part neither overflow nor underflow
-FLOAT64_ROUNDING, FLOAT32_ROUNDING = 2.0**-49, 2.0**-24
-
-
-@helper
-def _drop_missing(panel: np.ndarray, pitch: int, columns: int, rows: int) -> int:
-    """Zero the marked rows and count them. An infinity stays, so that it is found and reported."""
-    dropped = 0
-    for r in range(rows):
-        if panel[r] != 1.0:
-            dropped += 1
-            for j in range(columns + 1):
-                if abs(panel[j * pitch + r]) != math.inf:
-                    panel[j * pitch + r] = 0.0
-    return dropped
-
-
-@helper
-def _choose_origin(blocks: int, m: int, extended: bool, notes: np.ndarray, columns: np.ndarray) -> None:
-    """Turn a survey into each column's shift and scale."""
-    for j in range(m + 1):
-        least, most, shift, scale = notes[LEAST, j], notes[MOST, j], 0.0, 1.0
-        size = max(abs(least), abs(most))
-        if j < m and least <= most:
-            if not extended:
-                shift = min(most, max(least, notes[BOUND, j]))  # the mean, exactly so for a constant
-            elif most / 2 <= least or least / 2 >= most:
-                shift = least  # within a factor of two, subtraction is exact
-        if extended and 0 < size < math.inf and not 1 / _RANGE < size < _RANGE:
-            scale = math.ldexp(1.0, min(1000, max(-1000, -math.frexp(size)[1])))
-        notes[SHIFT, j], columns[SCALE, j] = shift, scale
-    j = 0
-    for index in range(count_blocks(blocks)):
-        _, _, _, width, kind, size_of_item = describe(blocks, index)
-        for _ in range(width):
-            if kind == FLOAT and j < m:
-                columns[ROUNDING, j] = FLOAT64_ROUNDING if size_of_item == 8 else FLOAT32_ROUNDING
-            j += 1
+_NEARLY_CONSTANT = 1e-11  # a variance over the squared mean, below which rounding may be all that varies
 
 
 @helper
 def _multiply_panel(
-    panel: np.ndarray,
-    pitch: int,
+    panel: Panel,
     length: int,
-    options: int,
+    extended: bool,
     cells: np.ndarray,
-    bounds: np.ndarray,
-    lines: np.ndarray,
-    cursor: int,
-    pace: int,
+    norms: np.ndarray,
+    ahead: tuple[np.ndarray, int, int],
 ) -> int:
-    """Add the panel's products to the cells, prefetching `lines`. Returns where the prefetch cursor ends."""
-    slabs, q = cells.shape[0], cells.shape[1]
-    weighted, extended = options & WEIGHTED != 0, options & EXTENDED != 0
+    """Add the panel's products to the cells, while prefetching. Returns where the prefetch cursor ends."""
+    (values, pitch, _, weights), (lines, cursor, pace) = panel, ahead
+    slabs, q, weighted = cells.shape[0], cells.shape[1], weights != 0
+    for j in range(q if extended else 0):
+        norms[j] = 2 * math.sqrt(weighted_dot(values, j * pitch, j * pitch, weights, length))
     for block in range(0, q, _BLOCK):
         end = min(block + _BLOCK, q)
         for group in range((end + HELD - 1) // HELD):
@@ -106,32 +74,30 @@ def _multiply_panel(
             if i == first and not extended:
                 height = min(HELD, stop - i)
                 at, tile = (slab * q + i) * CELL, (held, i * pitch, pitch, length, height)
-                cursor = multiply_diagonal(
-                    cells, at, panel, tile, (lines, cursor, pace), weighted * q * pitch
-                )
+                cursor = multiply_diagonal(cells, at, values, tile, (lines, cursor, pace), weights)
                 i += height
             elif weighted and i < stop:
-                weigh(panel, first * pitch, q * pitch, held, pitch, length, extended)
+                weigh(values, first * pitch, weights, held, pitch, length, extended)
             while i < stop:
                 height = min(EXTENDED_HEIGHT if extended else HEIGHT, stop - i)
                 at, ahead = (slab * q + i) * CELL, (lines, cursor, pace)
                 if extended:
                     wide_tile = (held, i * pitch, pitch, length, height, weighted)
-                    cursor = multiply_extended(cells, at, panel, wide_tile, ahead, (bounds, first, i))
+                    cursor = multiply_extended(cells, at, values, wide_tile, ahead, (norms, first, i))
                 else:
-                    cursor = multiply(cells, at, panel, (held, i * pitch, pitch, length, height), ahead)
+                    cursor = multiply(cells, at, values, (held, i * pitch, pitch, length, height), ahead)
                 i += height
     return cursor
 
 
 @kernel
-def centre(cells: np.ndarray, shift: np.ndarray, cross: np.ndarray, columns: np.ndarray) -> None:
-    """Turn the sums about the shift into means and centred products."""
+def centre(cells: np.ndarray, shift: np.ndarray, cross: np.ndarray, columns: np.ndarray) -> bool:
+    """Turn the sums about the shift into means and centred products. True if a predictor barely varies."""
     m, p = cross.shape[1], cross.shape[2] - 1
     weight = dd_add((cells[0, 0, 0], cells[0, 0, HELD]), (0.0, 0.0))
     columns[MEAN, m], columns[MEAN + 1, m] = weight
     if weight[0] == 0:
-        return
+        return False
     for i in range(m):
         own = min(i, p)
         for j in range(own):
@@ -146,102 +112,96 @@ def centre(cells: np.ndarray, shift: np.ndarray, cross: np.ndarray, columns: np.
     for i in range(m):
         mean = dd_add((columns[MEAN, i], columns[MEAN + 1, i]), (shift[i] * columns[SCALE, i], 0.0))
         columns[MEAN, i], columns[MEAN + 1, i] = mean
+    barely_varies = False
+    for i in range(p):
+        barely_varies |= 0 < cross[0, i, i] < _NEARLY_CONSTANT * weight[0] * columns[MEAN, i] ** 2
+    return barely_varies
+
+
+@helper
+def _find_origin(
+    panel: Panel,
+    blocks: int,
+    rows: int,
+    options: int,
+    lines: np.ndarray,
+    notes: np.ndarray,
+    columns: np.ndarray,
+) -> bool:
+    """Survey the batch to choose shifts and scales. False if float64 lacks the range for them."""
+    height, m, extended = panel[1] - PADDING, panel[2], options & EXTENDED != 0
+    for j in range(m + 1):
+        notes[LEAST, j], notes[MOST, j] = math.inf, -math.inf
+    begin(panel)
+    for top in range(0, rows, height):
+        count, unpaced = min(height, rows - top), (lines, np.int64(0))
+        length, _, _ = fill(panel, blocks, top, count, notes[SHIFT], unpaced, options & DROP_MISSING != 0)
+        # Extended shifts must be exact for every row. For float64 one panel is guide enough.
+        if survey(panel, length, extended, notes) and not extended:
+            break
+    choose_origin(m, extended, notes, columns)
+    note_rounding(blocks, m, columns)
+    for j in range(0 if extended else m):
+        if abs(notes[SHIFT, j]) > 0 and not 1 / RANGE < abs(notes[SHIFT, j]) < RANGE:
+            return False
+    return True
+
+
+@helper
+def _in_range(panel: Panel, length: int, extended: bool, cells: np.ndarray) -> bool:
+    """Whether the squares so far are finite and, in float64, far from overflow and underflow."""
+    values, pitch, m, weights = panel
+    for j in range(m + 1):
+        square = cells[min(j // HELD, cells.shape[0] - 1), j, j % HELD]
+        if not square < (math.inf if extended else RANGE**3):
+            return False
+        if square < RANGE**-3 and not extended:
+            least, most = extent(values, j * pitch, weights, length)
+            if least < 0 or most > 0:
+                return False
+    return True
 
 
 @kernel
 def accumulate(
     blocks: int,
-    start: int,
-    stop: int,
-    end: int,
-    height: int,
+    span: tuple[int, int, int, int],
     options: int,
     work: np.ndarray,
-    notes: np.ndarray,
     lines: np.ndarray,
+    notes: np.ndarray,
     cells: np.ndarray,
     columns: np.ndarray,
     tally: np.ndarray,
 ) -> bool:
-    """Add rows start..stop of a batch that ends at `end`, in panels of `height` rows.
+    """Add some of a batch's rows to the cells and the tally.
 
-    All arrays start as zeros. The FIRST call surveys the batch to choose shifts and scales. Returns False
-    on a value that is not finite, a negative weight, or (in float64) a magnitude that needs scaling.
+    span : (start, stop, the batch's rows, a panel's rows). The call that starts at 0 surveys the batch.
+
+    All arrays start as zeros. Returns False on a value that is not finite, a negative weight, or (in float64)
+    a magnitude that needs scaling.
     """
-    m = cells.shape[1] - 1
-    weighted, extended = options & WEIGHTED != 0, options & EXTENDED != 0
-    pitch = height + 8  # keeps the columns out of each other's cache sets
-    panel = work[first_line(work, 0) :]
-    weights = (m + 1) * pitch if weighted else 0
-    bounds = notes[BOUND]
-    surveying = options & FIRST != 0
-    for j in range(m + 1 if surveying else 0):
-        notes[LEAST, j], notes[MOST, j] = math.inf, -math.inf
-    listed = list_lines(blocks, start, height, lines)
-    top, cursor, pace, fresh = start, 0, 0, True
-    while top < stop or surveying:
-        rows = min(height, (end if surveying else stop) - top)
-        if fresh:
-            for r in range(height):
-                panel[r] = 1.0
-        if not surveying:
-            pace = next_panel(lines, listed, cursor, pace)
-        length, cursor = pack(blocks, top, rows, notes[SHIFT], panel, pitch, (lines, pace))
-        top, dropped, fresh = top + rows, 0, rows < height
-        if options & DROP_MISSING:
-            if mark_nonfinite(panel, pitch, m + weighted, length):
-                dropped = _drop_missing(panel, pitch, m + weighted, rows)
-            for r in range(rows, length):
-                panel[r] = 0.0
-
-        if surveying:
-            total = weighted_dot(panel, 0, 0, weights, length)
-            for j in range(m + weighted):
-                least, most = extent(panel, (j + 1) * pitch, weights, length)
-                notes[LEAST, j], notes[MOST, j] = min(least, notes[LEAST, j]), max(most, notes[MOST, j])
-                if not extended:
-                    bounds[j] = weighted_dot(panel, 0, (j + 1) * pitch, weights, length) / total
-            # Extended shifts must be exact for every row. For float64 one panel is guide enough.
-            if top == end or (total > 0 and not extended):
-                _choose_origin(blocks, m, extended, notes, columns)
-                surveying, top = False, start
-            continue
-
+    start, stop, rows, height = span
+    m, pitch, extended = cells.shape[1] - 1, height + PADDING, options & EXTENDED != 0
+    panel = (work[first_line(work, 0) :], pitch, m, (m + 1) * pitch if options & WEIGHTED else 0)
+    listed, cursor, pace = list_lines(blocks, start, height, lines), 0, 0
+    if start == 0:
+        tally[LIGHTEST] = math.inf if options & WEIGHTED else 1.0
+        if not _find_origin(panel, blocks, rows, options, lines, notes, columns):
+            return False
+    begin(panel)
+    for top in range(start, stop, height):
+        count, pace = min(height, stop - top), next_panel(lines, listed, cursor, pace)
+        drop = options & DROP_MISSING != 0
+        length, cursor, dropped = fill(panel, blocks, top, count, notes[SHIFT], (lines, pace), drop)
         tally[DROPPED] += dropped
-        if weighted:
-            least, count, mantissa, exponent = summarise_weights(panel, weights, length)
-            if least < 0:
-                return False
-            logarithm = math.log(mantissa) + exponent * math.log(2.0)
-            if least < TINY:
-                logarithm = 0.0
-                for r in range(rows):
-                    logarithm += math.log(panel[weights + r]) if panel[weights + r] > 0 else 0.0
-            tally[COUNT] += count
-            tally[LOG_WEIGHTS] += logarithm
-            tally[HEAVIEST] = max(notes[MOST, m], 5e-324 if dropped < rows else tally[HEAVIEST])
-        else:
-            tally[COUNT] += rows - dropped
+        if not options & WEIGHTED:
+            tally[COUNT] += count - dropped
+        elif not count_weights(panel, length, tally):
+            return False
         if extended:
-            for j in range(m + weighted):
-                scale = columns[SCALE, j]
-                for r in range(rows if scale != 1.0 else 0):
-                    panel[(j + 1) * pitch + r] *= scale if panel[weights + r] != 0 else 0.0
-            for j in range(m + 1):
-                bounds[j] = 2 * math.sqrt(weighted_dot(panel, j * pitch, j * pitch, weights, length))
-
-        cursor = _multiply_panel(panel, pitch, length, options, cells, bounds, lines, cursor, pace)
-
-        for j in range(m + 1):
-            square = cells[min(j // HELD, cells.shape[0] - 1), j, j % HELD]
-            if not square < (math.inf if extended else _RANGE**3):
-                return False
-            if square < _RANGE**-3 and not extended:
-                least, most = extent(panel, j * pitch, weights, length)
-                if least < 0 or most > 0:
-                    return False
-
-    for j in range(m):
-        if not extended and abs(notes[SHIFT, j]) > 0 and not 1 / _RANGE < abs(notes[SHIFT, j]) < _RANGE:
+            rescale(panel, length, columns)
+        cursor = _multiply_panel(panel, length, extended, cells, notes[NORM], (lines, cursor, pace))
+        if not _in_range(panel, length, extended, cells):
             return False
     return True

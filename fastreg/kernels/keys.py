@@ -146,7 +146,13 @@ def number_integers(table: Table, count: int, values: np.ndarray, adding: bool, 
 
 @kernel
 def number_texts(
-    table: Table, count: int, address: int, starts: np.ndarray, stops: np.ndarray, adding: bool, codes: np.ndarray
+    table: Table,
+    count: int,
+    address: int,
+    starts: np.ndarray,
+    stops: np.ndarray,
+    adding: bool,
+    codes: np.ndarray,
 ) -> int:
     """The same for the texts that lie between `starts` and `stops`, counted in bytes from `address`."""
     for r in range(len(starts)):

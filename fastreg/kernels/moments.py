@@ -2,8 +2,7 @@
 
 cross : (2, m, p + 1), the high and low parts of the centred cross-products. Row i holds its products
     with predictors 0 to min(i, p) - 1, and then its own square, at column min(i, p).
-columns : (5, m + 1), one row for each name below. The last column describes the weights.
-tally : (4,), one entry for each name below.
+columns : (7, m + 1), one row for each name below. The last column describes the weights.
 
 Means and products are of the values times their SCALE, a power of two that is 1 on ordinary data.
 """
@@ -17,12 +16,9 @@ MEAN = 0  # and the low part in the next row; for the weights, their total
 SCALE = 2
 SPREAD = 3  # the sum of squares that float64 rounding errors are relative to
 ROUNDING = 4  # the relative rounding of the column's storage
-COLUMN_FACTS = 5
-
-COUNT, DROPPED, LOG_WEIGHTS, HEAVIEST = range(
-    4
-)  # HEAVIEST is positive if there are weights, and exact if extended
-TALLIES = 4
+COARSE = 5  # positive if nearly all the values had been rounded to a few digits; see rounding.py
+GRAIN = 6  # the step that they were rounded to, in the data's units
+COLUMN_FACTS = 7
 
 
 @helper
@@ -32,8 +28,8 @@ def add_outer(cross: np.ndarray, weight: tuple[float, float], offsets: np.ndarra
     for i in range(m):
         factor = dd_multiply(weight, (offsets[0, i], offsets[1, i]))
         own = min(i, p)
-        dd_add_scaled(cross, plane, i * pitch, factor, offsets, gap, 0, own)
-        dd_add_scaled(cross, plane, i * pitch + own, factor, offsets, gap, i, 1)
+        dd_add_scaled((cross, plane, i * pitch), factor, (offsets, gap, 0), own)
+        dd_add_scaled((cross, plane, i * pitch + own), factor, (offsets, gap, i), 1)
 
 
 @kernel
@@ -42,11 +38,15 @@ def merge(cross: np.ndarray, columns: np.ndarray, other_cross: np.ndarray, other
     m, p = cross.shape[1], cross.shape[2] - 1
     plane = m * (p + 1)
     for i in range(m):
-        dd_add_scaled(cross, plane, i * (p + 1), (1.0, 0.0), other_cross, plane, i * (p + 1), min(i, p) + 1)
+        row = i * (p + 1)
+        dd_add_scaled((cross, plane, row), (1.0, 0.0), (other_cross, plane, row), min(i, p) + 1)
         gap = dd_add((columns[MEAN, i], columns[MEAN + 1, i]), (-other[MEAN, i], -other[MEAN + 1, i]))
         columns[MEAN, i], columns[MEAN + 1, i] = gap
         columns[SPREAD, i] += other[SPREAD, i]
         columns[ROUNDING, i] = max(columns[ROUNDING, i], other[ROUNDING, i])
+        if other[COARSE, i] > 0 and (other[COARSE, i] > columns[COARSE, i] or not columns[GRAIN, i]):
+            columns[GRAIN, i] = other[GRAIN, i]
+        columns[COARSE, i] += other[COARSE, i]
     own, added = (columns[MEAN, m], columns[MEAN + 1, m]), (other[MEAN, m], other[MEAN + 1, m])
     total = dd_add(own, added)
     share = dd_divide(own, total)
@@ -55,3 +55,10 @@ def merge(cross: np.ndarray, columns: np.ndarray, other_cross: np.ndarray, other
         step = dd_multiply(share, (columns[MEAN, i], columns[MEAN + 1, i]))
         columns[MEAN, i], columns[MEAN + 1, i] = dd_add((other[MEAN, i], other[MEAN + 1, i]), step)
     columns[MEAN, m], columns[MEAN + 1, m] = total
+
+
+@kernel
+def move_to_origin(cross: np.ndarray, columns: np.ndarray) -> None:
+    """Turn centred products into products about zero."""
+    m, p = cross.shape[1], cross.shape[2] - 1
+    add_outer(cross, (columns[MEAN, m], columns[MEAN + 1, m]), columns, m, p)

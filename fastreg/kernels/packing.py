@@ -4,7 +4,6 @@ Only this file knows how the input is stored. Column j of a panel starts at `j *
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -21,8 +20,21 @@ from fastreg.kernels.blocks import (
     describe,
 )
 from fastreg.kernels.simd.policy import LANES, helper
-from fastreg.kernels.simd.prefetch import LINE, prefetcher
-from fastreg.kernels.simd.vector import F32, F64, I8, I16, I32, I64, Code, Pointer, Value, emitted, join
+from fastreg.kernels.simd.prefetch import LINE, Ahead, prefetcher
+from fastreg.kernels.simd.vector import (
+    F32,
+    F64,
+    I8,
+    I16,
+    I32,
+    I64,
+    Code,
+    Pointer,
+    Value,
+    Values,
+    emitted,
+    join,
+)
 
 _BAND = 32  # rows of a row-major block packed together, so that its lines are used up while in L1
 _TYPES = [(FLOAT, 8, F64), (FLOAT, 4, F32), (SIGNED, 8, I64), (SIGNED, 4, I32), (INDICATOR, 4, I32)]
@@ -31,7 +43,9 @@ _TYPES += [(UNSIGNED, 8, I64), (UNSIGNED, 4, I32), (UNSIGNED, 2, I16), (UNSIGNED
 _COMMON = 5  # the first types also get loops for contiguous rows and columns
 
 
-def _converter(code: Code, kind: int, element: Any, shift: Value, column: Value) -> Callable[[Value], Value]:
+def _converter(
+    code: Code, kind: int, element: ir.Type, shift: Value, column: Value
+) -> Callable[[Value], Value]:
     """A function from one column's stored values to float64 less `shift`."""
     signed = kind == SIGNED
 
@@ -63,14 +77,14 @@ def _converter(code: Code, kind: int, element: Any, shift: Value, column: Value)
 @emitted(types.int64)
 def _pack_block(
     code: Code,
-    block: Any,
+    block: Values,
     top: Value,
     rows: Value,
     shift: Pointer,
     first: Value,
     panel: Pointer,
     pitch: Value,
-    ahead: Any,
+    ahead: Ahead,
 ) -> Value:
     """Panel column 1 + first + j = the block's column j less shift[first + j], for `rows` rows from `top`."""
     address, down, across, columns, kind, size = block
@@ -79,7 +93,9 @@ def _pack_block(
     whole = rows & -LANES
     cursor, fetch = prefetcher(code, ahead)
 
-    def by_columns(start: Value | int, span: tuple[Any, Any, int], read: Callable[[Pointer], Value]) -> None:
+    def by_columns(
+        start: Value | int, span: tuple[Value | int, Value, int], read: Callable[[Pointer], Value]
+    ) -> None:
         with code.loop(start, columns) as j:
             convert = _converter(code, wanted, element, (shift + j).load(), j)
             with code.loop(*span) as r:
@@ -119,14 +135,21 @@ def _pack_block(
 
 
 @helper
-def first_line(work: np.ndarray, start: int) -> Any:
+def first_line(work: np.ndarray, start: int) -> int:
     """The first position in `work`, from `start` on, that begins a cache line."""
-    return start + (-(np.int64(work.ctypes.data) + 8 * start) % LINE) // 8
+    past_a_line = (work.ctypes.data + 8 * start) & (LINE - 1)
+    return start + (LINE - np.int64(past_a_line)) % LINE // 8  # type: ignore[return-value]
 
 
 @helper
 def pack(
-    blocks: int, top: int, rows: int, shift: np.ndarray, panel: np.ndarray, pitch: int, ahead: Any
+    blocks: int,
+    top: int,
+    rows: int,
+    shift: np.ndarray,
+    panel: np.ndarray,
+    pitch: int,
+    ahead: tuple[np.ndarray, int],
 ) -> tuple[int, int]:
     """Fill the panel from column 1 on, padded with zeros to whole vectors.
 

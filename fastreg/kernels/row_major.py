@@ -4,9 +4,9 @@ Packing it would cost more than they do.
 """
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
+from llvmlite import ir
 
 from fastreg.kernels.simd.policy import LANES
 from fastreg.kernels.simd.vector import (
@@ -15,6 +15,7 @@ from fastreg.kernels.simd.vector import (
     Code,
     Pointer,
     Value,
+    Values,
     Variable,
     emitted,
     join,
@@ -38,7 +39,9 @@ def suits(X: tuple[np.ndarray, ...]) -> bool:
     )
 
 
-def _groups(code: Code, block: Any, span: Any) -> Iterator[tuple[list[Value], list[Pointer], Any, int]]:
+def _groups(
+    code: Code, block: Values, span: Values
+) -> Iterator[tuple[list[Value], list[Pointer], ir.Type, int]]:
     """For each float type, emit a loop over four rows at a time, the last row standing in for any beyond it.
 
     They come from the four quarters of the span, since memory serves several streams faster than one.
@@ -52,14 +55,14 @@ def _groups(code: Code, block: Any, span: Any) -> Iterator[tuple[list[Value], li
             yield places, rows, element, width
 
 
-def _load(at: Pointer, lanes: int, element: Any) -> Value:
+def _load(at: Pointer, lanes: int, element: ir.Type) -> Value:
     values = at.load(lanes, element)
     return values if element == F64 else values.convert("fpext", F64)
 
 
 @emitted()
 def dot_rows(
-    code: Code, block: Any, span: Any, shift: Pointer, M: Pointer, at: Value, out: Pointer, to: Value
+    code: Code, block: Values, span: Values, shift: Pointer, M: Pointer, at: Value, out: Pointer, to: Value
 ) -> None:
     """out[to + r] = M[at] + (row top + r - shift) M[at + 1:], for span = (top, count), in whole fours."""
     down, columns = block[1], block[3]
@@ -82,7 +85,7 @@ def dot_rows(
 
 @emitted()
 def add_rows(
-    code: Code, block: Any, span: Any, panel: Pointer, factors: Value, out: Pointer, at: Value
+    code: Code, block: Values, span: Values, panel: Pointer, factors: Value, out: Pointer, at: Value
 ) -> None:
     """out[at + j] += the sum of panel[factors + r] * row[j]. Factors past the span must be zero."""
     columns = block[3]

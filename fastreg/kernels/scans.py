@@ -1,7 +1,5 @@
 """Vector loops along a panel's columns. Positions are flat, and lengths are whole vectors."""
 
-from typing import Any
-
 import numpy as np
 from numba import types
 
@@ -13,6 +11,7 @@ from fastreg.kernels.simd.vector import (
     Code,
     Pointer,
     Value,
+    Values,
     Variable,
     emitted,
     larger,
@@ -34,7 +33,7 @@ def weighted_dot(code: Code, panel: Pointer, a: Value, b: Value, weights: Value,
 
 
 @emitted(PAIR)
-def extent(code: Code, panel: Pointer, column: Value, weights: Value, length: Value) -> Any:
+def extent(code: Code, panel: Pointer, column: Value, weights: Value, length: Value) -> Values:
     """The least and greatest value among rows with a positive weight."""
     least, most = Variable(code.floats(np.inf, LANES)), Variable(code.floats(-np.inf, LANES))
     with code.loop(0, length, LANES) as r:
@@ -61,16 +60,16 @@ def mark_nonfinite(code: Code, panel: Pointer, pitch: Value, columns: Value, len
 
 
 @emitted(types.UniTuple(types.float64, 4))
-def summarise_weights(code: Code, panel: Pointer, weights: Value, length: Value) -> Any:
+def summarise_weights(code: Code, panel: Pointer, weights: Value, length: Value) -> Values:
     """(least non-zero, count, mantissa, exponent), where the non-zero weights multiply to
     mantissa * 2**exponent unless one is subnormal. That spares a logarithm for each row."""
-    least, mantissa = Variable(code.floats(1, LANES)), Variable(code.floats(1, LANES))
+    least, mantissa = Variable(code.floats(np.inf, LANES)), Variable(code.floats(1, LANES))
     exponent, zeros = (Variable(code.integer(0).splat(LANES)) for _ in range(2))
     with code.loop(0, length, LANES) as r:
         weight = (panel + weights + r).load(LANES)
         zero = weight.equals(0.0)
         counted = zero.choose(weight.like(1.0), weight)
-        least.value = smaller(counted, least.value)
+        least.value = smaller(zero.choose(least.value, weight), least.value)
         zeros.value += zero.convert("sext", I64)
         bits = counted.convert("bitcast", I64)
         exponent.value += bits.apply("lshr", bits.like(52).raw)

@@ -4,14 +4,13 @@ Each streamed column adds its four totals to one cell: four high parts, then fou
 """
 
 from itertools import product
-from typing import Any
 
 from numba import types
 
 from fastreg.kernels.simd.double_double import Pair, two_sum
 from fastreg.kernels.simd.policy import LANES
-from fastreg.kernels.simd.prefetch import prefetcher
-from fastreg.kernels.simd.vector import Code, Pointer, Value, Variable, emitted, fused, multiply_add
+from fastreg.kernels.simd.prefetch import Ahead, prefetcher
+from fastreg.kernels.simd.vector import Code, Pointer, Value, Values, Variable, emitted, fused, multiply_add
 
 HELD = 4
 CELL = 2 * HELD
@@ -51,7 +50,7 @@ def _add_rows(cells: Pointer, sums: list[list[Variable]]) -> None:
 
 
 @emitted(types.int64)
-def multiply(code: Code, cells: Pointer, at: Value, panel: Pointer, tile: Any, ahead: Any) -> Value:
+def multiply(code: Code, cells: Pointer, at: Value, panel: Pointer, tile: Values, ahead: Ahead) -> Value:
     """Add one tile's products, summed in float64, to the cells from flat position `at`.
 
     tile: (held, streamed, pitch, length, height), where `held` and `streamed` are flat positions in the
@@ -77,7 +76,7 @@ def multiply(code: Code, cells: Pointer, at: Value, panel: Pointer, tile: Any, a
 
 @emitted(types.int64)
 def multiply_diagonal(
-    code: Code, cells: Pointer, at: Value, panel: Pointer, tile: Any, ahead: Any, weights: Value
+    code: Code, cells: Pointer, at: Value, panel: Pointer, tile: Values, ahead: Ahead, weights: Value
 ) -> Value:
     """As `multiply`, for the lower triangle of up to four streamed columns with themselves.
 
@@ -106,7 +105,13 @@ def multiply_diagonal(
 
 @emitted(types.int64)
 def multiply_extended(
-    code: Code, cells: Pointer, at: Value, panel: Pointer, tile: Any, ahead: Any, bounds: Any
+    code: Code,
+    cells: Pointer,
+    at: Value,
+    panel: Pointer,
+    tile: Values,
+    ahead: Ahead,
+    bounds: tuple[Pointer, Value, Value],
 ) -> Value:
     """As `multiply`, to about 30 digits, on tiles at most EXTENDED_HEIGHT high.
 

@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 
-from fastreg.data.batch import Batch
-from fastreg.estimators.model import Model
+from fastreg.data.collect import collect
+from fastreg.inference import rowwise
 from fastreg.plot._drawing import (
     GUIDE,
     LINE,
     MOST_MARKERS,
     POINTS,
-    chosen_response,
     cloud,
     complete,
     label,
     panels,
+    position,
 )
-from fastreg.results import rowwise
-from fastreg.results.fit import Fit
+from fastreg.results.fit import Fit, model_of
 
 _NAMED = 3  # rows numbered in each panel
 _SPAN = 2 / 3  # of the rows, in each local fit of the smoother
@@ -35,12 +34,20 @@ def diagnostics(
     data, weights : as for `Fit.influence`. The most extreme rows are numbered, from 0.
     axes : four of them. Returns them in a 2 x 2 array.
     """
-    which = chosen_response(fit, response)
-    if fit._obstacle or not fit._sigma[which]:
-        raise ValueError(f"There are no diagnostics, because {fit._obstacle or 'the fit is exact'}.")
-    source = rowwise.open_weighted(fit.moments, data, weights)
-    values = rowwise.collect(source, partial(_per_row, fit._model, fit._sigma, fit.rank, which), 5)
-    rows, fitted, residuals, leverage, standardised, cook = complete(np.arange(values.shape[1]), *values)
+    model = model_of(fit)
+    estimate, which = model.estimate, position(response, model.schema.response_names, "response")
+    if estimate.obstacle or not estimate.sigma[which]:
+        raise ValueError(f"There are no diagnostics, because {estimate.obstacle or 'the fit is exact'}.")
+    source = model.encoder.observations(data, weights, weighted=estimate.sums.tally.weighted)
+    influence, errors = rowwise.influence(source, model.statistics)
+    rows, fitted, residuals, leverage, standardised, cook = complete(
+        np.arange(errors.shape[1]),
+        collect(source, estimate.maps.predict, model.schema.k, in_place=True)[which],
+        errors[which],
+        influence.leverage,
+        influence.std_residuals[which],
+        influence.cooks_distance[which],
+    )
     outliers, influential = _largest(abs(standardised)), _largest(cook)
     grid = panels(axes, 2, 2)
     (first, second), (third, fourth) = grid
@@ -64,19 +71,13 @@ def diagnostics(
     return grid
 
 
-def _per_row(model: Model, sigma: np.ndarray, rank: int, which: int, batch: Batch) -> np.ndarray:
-    errors = rowwise.residuals(model, batch)
-    measures = rowwise.influence(model, sigma, rank, batch, errors)[[0, 1 + which, 1 + len(sigma) + which]]
-    return np.vstack([model.predict(batch)[which], errors[which], measures])
-
-
 def _largest(values: np.ndarray) -> np.ndarray:
     sample = np.sort(values[:: len(values) // 1000 + 1])
     candidates = np.flatnonzero(values >= sample[-min(_NAMED, len(sample))])
     return candidates[np.argsort(values[candidates])[-_NAMED:]]
 
 
-def _number(ax: Any, rows: np.ndarray, x: np.ndarray, y: np.ndarray) -> None:
+def _number(ax: Axes, rows: np.ndarray, x: np.ndarray, y: np.ndarray) -> None:
     """Labels are stacked towards the middle, since the extreme points often lie together."""
     for order, index in enumerate(np.argsort(-abs(y))):
         left, high = x[index] > np.mean(ax.get_xlim()), y[index] > np.mean(ax.get_ylim())
@@ -111,7 +112,7 @@ def _smooth(counts: np.ndarray, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarra
     return grid, np.clip(heights, y.min(), y.max())
 
 
-def _quantiles(ax: Any, standardised: np.ndarray, rows: np.ndarray, named: np.ndarray) -> None:
+def _quantiles(ax: Axes, standardised: np.ndarray, rows: np.ndarray, named: np.ndarray) -> None:
     from scipy.special import ndtri
 
     ordered, n = np.sort(standardised), len(standardised)
@@ -130,7 +131,7 @@ def _quantiles(ax: Any, standardised: np.ndarray, rows: np.ndarray, named: np.nd
     _number(ax, rows[named], expected(np.searchsorted(ordered, standardised[named])), standardised[named])
 
 
-def _cook_contours(ax: Any, rank: int) -> None:
+def _cook_contours(ax: Axes, rank: int) -> None:
     """Where Cook's distance is 0.5 and 1, if that is in view."""
     limits = {"xlim": (0, ax.get_xlim()[1]), "ylim": ax.get_ylim()}
     leverage = np.linspace(0, min(1, limits["xlim"][1]), 200)[1:]

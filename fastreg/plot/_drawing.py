@@ -6,11 +6,11 @@ import operator
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, LogNorm
 from matplotlib.patheffects import withStroke
 
 from fastreg.data.source import fold_slices, split_rows
-from fastreg.results.fit import Fit
 from fastreg.support.messages import printable, suggestion
 
 POINTS, FITTED, GUIDE = "#3b75af", "#c0392b", "#777777"
@@ -36,7 +36,7 @@ def panels(given: Any, rows: int, columns: int) -> np.ndarray:
     return np.reshape(given, (rows, columns))
 
 
-def label(ax: Any, x: str, y: str, title: str = "") -> None:
+def label(ax: Axes, x: str, y: str, title: str = "") -> None:
     for write, text in ((ax.set_xlabel, x), (ax.set_ylabel, y), (ax.set_title, title)):
         if text:
             write(printable(text), parse_math=False, usetex=False)  # a name is text, whatever signs it holds
@@ -50,12 +50,6 @@ def position(choice: int | str, names: tuple[str, ...], argument: str) -> int:
     raise ValueError(f"{argument} is {choice!r}. {suggestion(str(choice), names)}")
 
 
-def chosen_response(fit: Fit, response: int | str) -> int:
-    if not isinstance(fit, Fit):
-        raise TypeError(f"fit is a {type(fit).__name__}. Pass a Fit first, then the data.")
-    return position(response, fit.moments._schema.response_names, "response")
-
-
 def complete(*values: np.ndarray) -> tuple[np.ndarray, ...]:
     """The rows in which every value is finite."""
     kept = np.logical_and.reduce([np.isfinite(each) for each in values])
@@ -64,7 +58,7 @@ def complete(*values: np.ndarray) -> tuple[np.ndarray, ...]:
     return values if kept.all() else tuple(each[kept] for each in values)
 
 
-def cloud(ax: Any, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def cloud(ax: Axes, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Draw finite points. Returns the count, mean x and mean y in narrow bins of x, for a smoother."""
     if len(x) <= MOST_MARKERS:
         ax.scatter(

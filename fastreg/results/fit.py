@@ -3,70 +3,199 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
-from functools import cached_property, partial
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from fastreg.data.batch import Batch
-from fastreg.estimators.model import Model
+from fastreg.estimators.estimate import History
+from fastreg.estimators.solvers.cholesky import Solver
+from fastreg.inference import hypotheses, rowwise
+from fastreg.inference.hypotheses import Columns, Contrast
+from fastreg.inference.rowwise import Influence, Interval
+from fastreg.inference.statistics import Statistics
 from fastreg.readers.tensors import like_input
-from fastreg.results import hypotheses, rowwise, storage
+from fastreg.results import storage
 from fastreg.results.display import Summary, Table
-from fastreg.results.hypotheses import Contrast
-from fastreg.results.rowwise import Influence, Interval, collect, open_new, open_observed
-from fastreg.results.statistics import Statistics, t_quantile
+from fastreg.results.model import Model
+from fastreg.results.moments import Moments
 from fastreg.results.summary import brief, summarise
+from fastreg.results.versions import VERSION, upgraded
 from fastreg.sources.matching import open_precision
-from fastreg.sources.matrices import is_small_matrix
+from fastreg.support.linear import frozen
 from fastreg.support.messages import warn
+from fastreg.support.records import Record
 
 
-class Fit(Statistics):
+class _Statistic:
+    """Shows the attribute of Statistics that has its name, read-only and in the shape of y."""
+
+    def __set_name__(self, _: type, name: str) -> None:
+        self.name, self.__doc__ = name, getattr(Statistics, name).__doc__
+
+    def __get__(self, fit: Fit | None, _: type) -> Any:
+        if fit is None:
+            return self
+        model = model_of(fit)
+        with np.errstate(all="ignore"):
+            return _shaped(model, frozen(getattr(model.statistics, self.name)))
+
+
+class Fit:
     """A fitted linear model. It is frozen and holds no rows.
 
     Methods that need the rows take them again as `*data`: `X, y` after `fit`, or one table after `lm`.
     They give one entry for each input row, NaN where it is incomplete. With k responses, each estimate,
-    statistic and row result gains a last axis of length k.
+    statistic and row result gains a last axis of length k. Statistics mean what they do in R's `lm`.
     """
 
-    @cached_property
-    def _model(self) -> Model:
-        return Model(self._factor, self._solution)
+    _model: Model
+
+    def __init__(self, model: Model) -> None:
+        self.__dict__["_model"] = model
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"A Fit is frozen, so {name} cannot be set.")
+
+    def __delattr__(self, name: str) -> None:
+        raise AttributeError(f"A Fit is frozen, so {name} cannot be deleted.")
+
+    def __getstate__(self) -> tuple[int, Record]:
+        return VERSION, self._model.to_record()
+
+    def __setstate__(self, state: tuple[int, Record]) -> None:
+        self.__dict__["_model"] = Model.from_record(upgraded(*state, "This pickle"))
 
     def __repr__(self) -> str:
-        return brief(self)
+        return brief(self._model)
+
+    params = _Statistic()
+    coef = _Statistic()
+    intercept = _Statistic()
+    stderr = _Statistic()
+    cov = _Statistic()
+    tvalues = _Statistic()
+    pvalues = _Statistic()
+    rss = _Statistic()
+    sigma = _Statistic()
+    r2 = _Statistic()
+    adj_r2 = _Statistic()
+    fvalue = _Statistic()
+    f_pvalue = _Statistic()
+    loglik = _Statistic()
+    aic = _Statistic()
+    bic = _Statistic()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self._model.statistics.names
+
+    @property
+    def by_name(self) -> dict[str, Any]:
+        params = self.params
+        return dict(zip(self.names, params.tolist() if params.ndim == 1 else params, strict=True))
+
+    @property
+    def aliased(self) -> np.ndarray:
+        """For each parameter, whether its column adds nothing to the earlier ones."""
+        return frozen(self._model.statistics.aliased)
+
+    @property
+    def rank(self) -> int:
+        return self._model.statistics.rank
+
+    @property
+    def condition(self) -> float:
+        """The condition number of the standardised columns that are not aliased."""
+        return self._model.statistics.condition
+
+    @property
+    def nobs(self) -> int:
+        return self._model.estimate.sums.nobs
+
+    @property
+    def df_residual(self) -> int:
+        return self._model.estimate.df_residual
+
+    @property
+    def moments(self) -> Moments:
+        """The sums that the fit was made from. Add more to them, and `solve` again."""
+        return Moments(self._model.encoder, self._model.estimate.sums)
+
+    @property
+    def precision(self) -> str:
+        """Either "extended", if the rows were summed and solved in double-double, or "float64"."""
+        return self.moments.precision
+
+    @property
+    def ridge(self) -> float:
+        return self._model.estimator.ridge
+
+    @property
+    def solver(self) -> Solver:
+        return self._model.estimator.solver
+
+    @property
+    def converged(self) -> bool:
+        return self._model.estimate.solution.converged
+
+    @property
+    def iterations(self) -> int | None:
+        """Steps of GradientDescent, or evaluations by Optim."""
+        return self._model.estimate.solution.iterations
+
+    @property
+    def history(self) -> History | None:
+        """The path of GradientDescent."""
+        model, path = self._model, self._model.estimate.solution.history
+        if path is None:
+            return None
+        return History(
+            frozen(path.iteration), _shaped(model, frozen(path.cost)), _shaped(model, frozen(path.params))
+        )
 
     def summary(self) -> Summary:
         """R's table of coefficients and tests, as text, or as HTML in a notebook."""
-        return summarise(self)
+        return summarise(self._model)
 
     def table(self, *, level: float = 0.95) -> Table:
         """A dict of columns: term, estimate, stderr, t, p, lower and upper. Aliased terms hold NaN."""
-        return hypotheses.long_table(self, self.names, hypotheses.parameters(self, level)._asdict())
+        return self._long_table(self.names, hypotheses.parameters(self._model.statistics, level)._asdict())
 
     def confint(self, *, level: float = 0.95) -> np.ndarray:
         """A row of (lower, upper) for each parameter."""
-        tested = hypotheses.parameters(self, level)
-        return self._shaped(np.stack([tested.lower, tested.upper], axis=1))
+        tested = hypotheses.parameters(self._model.statistics, level)
+        return _shaped(self._model, np.stack([tested.lower, tested.upper], axis=1))
 
     def contrast(self, weights: Mapping[str, float], *, level: float = 0.95) -> Contrast:
         """Test whether the weighted sum of the named parameters is zero."""
-        return hypotheses.contrast(self, weights, level)
+        model = self._model
+        return Contrast(
+            *(_shaped(model, part) for part in hypotheses.contrast(model.statistics, weights, level))
+        )
 
     def anova(self, smaller: Fit | None = None) -> Table:
         """Sequential F tests of the terms, or else the F test against a smaller model nested in this one."""
-        return hypotheses.sequential(self) if smaller is None else hypotheses.nested(self, smaller)
+        model = self._model
+        if smaller is None:
+            tests = hypotheses.sequential(model.statistics)
+        elif isinstance(smaller, Fit):
+            same_offsets = model.encoder.offsets == smaller._model.encoder.offsets
+            tests = hypotheses.nested(model.statistics, smaller._model.statistics, same_offsets=same_offsets)
+        else:
+            raise TypeError(f"smaller is a {type(smaller).__name__}. Pass the Fit of the smaller model.")
+        kind = "" if model.covariance.roots is None else " (classical F tests)"
+        return self._long_table(*tests, title=f"Analysis of Variance Table{kind}")
 
     def predict(self, new: Any) -> Any:
         """Fitted values for new rows. Frames are matched by column name, and tensors give tensors."""
-        schema, model = self.moments._schema, self._model
-        if schema.design is None and is_small_matrix(new, schema.p):
-            fitted = model.predict(Batch(schema, len(new), (new,)))
+        model, estimate = self._model, self._model.estimate
+        batch = model.encoder.quick_predictors(new) if estimate.factor.kept == estimate.factor.p else None
+        if batch is None:
+            fitted = rowwise.predictions(model.encoder.predictors(new), estimate)
         else:
-            fitted = collect(open_new(schema, new), model.predict, schema.k, in_place=True)
-        return like_input(fitted[0] if schema.vector else fitted.T, new)
+            fitted = estimate.maps.predict(batch)
+        return like_input(fitted[0] if model.schema.vector else fitted.T, new)
 
     def predict_interval(
         self, new: Any, *, kind: str = "prediction", level: float = 0.95, weights: Any = None
@@ -78,44 +207,66 @@ class Fit(Statistics):
         """
         if kind not in ("prediction", "confidence"):
             raise ValueError(f'kind is {kind!r}. Use "prediction" or "confidence".')
-        schema, quantile = self.moments._schema, t_quantile(level, self._df_tests)
-        task = partial(rowwise.fitted_and_errors, self._model, self._robust and self._robust.roots, schema.k)
-        fitted, margin = np.split(collect(open_new(schema, new), task, 2 * schema.k), 2)
         if isinstance(weights, str):
             raise TypeError("weights is a name. Pass the new rows' weights themselves, such as new[name].")
+        model, precision = self._model, None
+        fitted, errors = rowwise.fitted_and_errors(
+            model.encoder.predictors(new), model.estimate, model.covariance
+        )
         if kind == "prediction":
-            if weights is None and self.moments._weighted:
+            if weights is None and model.estimate.sums.tally.weighted:
                 warn(
                     "The fit is weighted, and these limits are for new rows of weight 1. Pass their weights=."
                 )
             precision = open_precision(weights, new, fitted.shape[1])
-            with np.errstate(divide="ignore"):
-                np.sqrt(margin * margin + 1 / precision, out=margin)
-        margin *= quantile * self._error_scale[:, None]
-        return Interval(*(self._shaped(values.T) for values in (fitted, fitted - margin, fitted + margin)))
+        limits = rowwise.interval(model.statistics, fitted, errors, level, precision)
+        return Interval(*(_shaped(model, values.T) for values in limits))
 
     def residuals(self, *data: Any) -> np.ndarray:
         """y less its fitted value."""
-        schema = self.moments._schema
-        return self._shaped(
-            collect(open_observed(schema, data), partial(rowwise.residuals, self._model), schema.k).T
-        )
+        model = self._model
+        return _shaped(model, rowwise.residuals(model.encoder.observations(data), model.estimate).T)
 
     def influence(self, *data: Any, weights: Any = None) -> Influence:
         """Leverage, standardised residuals and Cook's distance of the fitted rows.
 
         Pass `fit`'s weights again.
         """
-        schema = self.moments._schema
-        task = partial(rowwise.influence, self._model, self._error_scale, self.rank)
-        values = collect(rowwise.open_weighted(self.moments, data, weights), task, 1 + 2 * schema.k)
-        return Influence(values[0], *(self._shaped(part.T) for part in np.split(values[1:], 2)))
+        model = self._model
+        source = model.encoder.observations(data, weights, weighted=model.estimate.sums.tally.weighted)
+        (leverage, *others), _ = rowwise.influence(source, model.statistics)
+        return Influence(leverage, *(_shaped(model, values.T) for values in others))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit as JSON, all or nothing. `fastreg.load` reads it."""
-        storage.write(self, path)
+        storage.write(self._model, path)
+
+    def _long_table(self, terms: Sequence[str], columns: Columns, title: str = "") -> Table:
+        """One response after another."""
+        schema = self._model.schema
+        table = Table(term=list(terms) * schema.k)
+        if not schema.vector:
+            table["response"] = [name for name in schema.response_names for _ in terms]
+        for name, values in columns.items():
+            table[name] = np.broadcast_to(values, (len(terms), schema.k)).T.flatten()
+        table.title = title
+        return table
 
 
 def load(path: str | os.PathLike[str]) -> Fit:
     """Read a fit that `Fit.save` wrote. Nothing in the file is run."""
-    return storage.read(path, Fit)
+    return Fit(storage.read(path))
+
+
+def model_of(fit: Fit) -> Model:
+    """For the package's own use."""
+    if not isinstance(fit, Fit):
+        raise TypeError(f"fit is a {type(fit).__name__}. Pass a Fit first, then the data.")
+    return fit._model
+
+
+def _shaped(model: Model, values: np.ndarray) -> Any:
+    """Without the last axis of responses, if y was one vector. Users get a float or an array."""
+    if not model.schema.vector:
+        return values
+    return float(values[0]) if values.ndim == 1 else values[..., 0]

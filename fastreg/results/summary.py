@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from fastreg.inference.rowwise import UNTOLD
+from fastreg.inference.statistics import Statistics
 from fastreg.results.display import (
     SIGNIFICANCE,
     Section,
@@ -15,31 +17,40 @@ from fastreg.results.display import (
     stars,
     summary_of,
 )
-from fastreg.results.statistics import Statistics, f_tail, t_tail
+from fastreg.results.model import DOUBT, Model
+from fastreg.support.messages import listing
 
-_R_TOLERANCE = 1e-7
 _MOST_SHOWN = 12
 
 
-def summarise(fit: Statistics) -> Summary:
-    schema, sections = fit.moments._schema, list[Section]()
-    if schema.design is not None:
-        weights = f", weights = {schema.design.weights}" if schema.design.weights else ""
-        sections += ["Call:", f"lm(formula = {' '.join(schema.design.formula.split())}{weights})", ""]
+@np.errstate(all="ignore")
+def summarise(model: Model) -> Summary:
+    schema, formula, sections = model.schema, model.encoder.formula, list[Section]()
+    if formula is not None:
+        weights = f", weights = {schema.weights}" if schema.weights else ""
+        sections += ["Call:", f"lm(formula = {' '.join(formula.split())}{weights})", ""]
     for response, name in enumerate(schema.response_names):
+        if response:
+            sections.append("")
         if not schema.vector:
-            sections += [*[""] * bool(response), f"Response {name}:", ""]
-        sections += [*_coefficients(fit, response), "", *_overall(fit, response)]
-    return summary_of(sections + _notes(fit))
+            sections += [f"Response {name}:", ""]
+        sections += [*_coefficients(model.statistics, response), "", *_overall(model.statistics, response)]
+    return summary_of([*sections, *_notes(model)])
 
 
 def _coefficients(fit: Statistics, response: int) -> list[Section]:
-    estimates, errors, t = (values[:, response] for values in (fit._params, fit._stderr, fit._tvalues))
-    p, count = t_tail(t, fit._df_tests), len(t)
+    estimates, errors, t, p = (
+        values[:, response] for values in (fit.params, fit.stderr, fit.tvalues, fit.pvalues)
+    )
     shown = numbers([*estimates, *errors])
     grid = [["", "Estimate", "Std. Error", "t value", "Pr(>|t|)", ""]]
     for j, (name, aliased) in enumerate(zip(fit.names, fit.aliased, strict=True)):
-        cells = [shown[j], shown[count + j], number(t[j], ".3f" if abs(t[j]) < 1e6 else ".3e"), p_value(p[j])]
+        cells = [
+            shown[j],
+            shown[len(t) + j],
+            number(t[j], ".3f" if abs(t[j]) < 1e6 else ".3e"),
+            p_value(p[j]),
+        ]
         grid.append([name, *(["NA"] * 4 if aliased else cells), stars(p[j])])
     undefined = int(fit.aliased.sum())
     heading = "Coefficients:" + (f" ({undefined} not defined because of singularities)" if undefined else "")
@@ -47,52 +58,64 @@ def _coefficients(fit: Statistics, response: int) -> list[Section]:
 
 
 def _overall(fit: Statistics, response: int) -> list[Section]:
-    sigma, r2, adjusted, f = (
-        np.atleast_1d(value)[response] for value in (fit.sigma, fit.r2, fit.adj_r2, fit.fvalue)
+    sigma, r2, adjusted, f, p = (
+        value[response] for value in (fit.sigma, fit.r2, fit.adj_r2, fit.fvalue, fit.f_pvalue)
     )
     lines: list[Section] = [
-        f"Residual standard error: {number(sigma)} on {fit.df_residual} degrees of freedom"
+        f"Residual standard error: {number(sigma)} on {fit.estimate.df_residual} degrees of freedom"
     ]
-    if dropped := fit.moments.dropped:
-        lines.append(f"  ({dropped} observation{'s' * (dropped > 1)} deleted due to missingness)")
-    if fit._df_model:
-        kind = "" if fit._centred else " (uncentred)"
+    if dropped := fit.estimate.sums.tally.dropped:
+        lines.append(f"  ({dropped} observation{'s' if dropped > 1 else ''} deleted due to missingness)")
+    if fit.df_model:
+        kind = "" if fit.centred else " (uncentred)"
         lines.append(f"Multiple R-squared{kind}: {number(r2)},  Adjusted R-squared: {number(adjusted)}")
-        p = p_value(float(f_tail(f, fit._df_model, fit._df_tests)), "< 2.2e-16", 4)
-        test = "F-statistic" if fit._robust is None else "Wald F-statistic"
-        lines.append(f"{test}: {number(f)} on {fit._df_model} and {fit._df_tests} DF,  p-value: {p}")
+        test = "F-statistic" if fit.covariance.roots is None else "Wald F-statistic"
+        shown = p_value(p, "< 2.2e-16", 4)
+        lines.append(f"{test}: {number(f)} on {fit.df_model} and {fit.df_tests} DF,  p-value: {shown}")
     return lines
 
 
-def _notes(fit: Statistics) -> list[Section]:
-    factor, notes = fit._factor, list[Section]()
-    if fit._robust is not None:
-        clusters = f", clustered in {fit._robust.clusters} groups" if fit._robust.clusters else ""
-        notes.append(f"Standard errors: {fit._robust.kind}{clusters}")
-    if fit.ridge:
-        notes.append(f"Ridge penalty: {fit.ridge:g}")
-    if fit.iterations is not None:
-        notes.append(f"Solver: {type(fit.solver).__name__}, {fit.iterations} iterations")
-    if fit._obstacle:
-        notes.append(f"There are no standard errors or tests, because {fit._obstacle}.")
-    elif not fit._solution.residual_norm.all():
+def _notes(model: Model) -> list[str]:
+    estimate, notes = model.estimate, []
+    if model.covariance.roots is not None:
+        notes += [f"Standard errors: {model.covariance.label}", *_robust_notes(model.statistics)]
+    notes += model.estimator.notes(estimate)
+    if estimate.obstacle:
+        notes.append(f"There are no standard errors or tests, because {estimate.obstacle}.")
+    elif not estimate.solution.residual_norm.all():
         notes.append("The fit is exact, so its tests say nothing.")
-    near = ~factor.aliased & (factor.pivots < _R_TOLERANCE * factor.norms[: factor.p])
-    if near.any():
-        notes.append(f"Nearly collinear with earlier columns: {', '.join(np.array(fit.moments.names)[near])}")
     return notes
 
 
-def brief(fit: Statistics) -> str:
-    schema = fit.moments._schema
-    facts = [
-        f"nobs={fit.nobs}",
-        f"rank={fit.rank}",
-        f"r2={number(fit.r2)}" if schema.vector else f"responses={schema.k}",
-    ]
-    facts += [f"ridge={fit.ridge:g}"] * bool(fit.ridge) + ["converged=False"] * (not fit.converged)
+def _robust_notes(fit: Statistics) -> list[str]:
+    covariance, notes = fit.covariance, []
+    untold = np.isnan(fit.stderr).any(axis=1) & ~fit.aliased
+    if untold.any():
+        cause = "a level that lies within one cluster" if covariance.clusters else "a row of leverage 1"
+        names = listing(fit.names[j] for j in np.flatnonzero(untold))
+        notes.append(f"Some are NaN ({names}), because {UNTOLD}, as with {cause}.")
+    if fit.df_model and np.isnan(fit.fvalue[fit.sigma > 0]).any():
+        few = covariance.clusters and fit.df_tests < fit.df_model
+        cause = (
+            "there are too few clusters for so many parameters"
+            if few
+            else "its covariance is singular or in part unknown"
+        )
+        notes.append(f"The Wald F is NaN, because {cause}.")
+    return [*notes, DOUBT] if covariance.doubtful else notes
+
+
+@np.errstate(all="ignore")
+def brief(model: Model) -> str:
+    fit, schema = model.statistics, model.schema
+    facts = [f"nobs={model.estimate.sums.nobs}", f"rank={fit.rank}"]
+    facts.append(f"r2={number(fit.r2[0])}" if schema.vector else f"responses={schema.k}")
+    if model.estimator.ridge:
+        facts.append(f"ridge={model.estimator.ridge:g}")
+    if not fit.solution.converged:
+        facts.append("converged=False")
     grid = [["", *(("estimate",) if schema.vector else schema.response_names[:6])]]
-    for name, aliased, row in zip(fit.names[:_MOST_SHOWN], fit.aliased, fit._params, strict=False):
+    for name, aliased, row in zip(fit.names[:_MOST_SHOWN], fit.aliased, fit.params, strict=False):
         grid.append([name, *("NA" if aliased else number(value, ".6g") for value in row[:6])])
     more = len(fit.names) - _MOST_SHOWN
     return as_text([f"Fit({', '.join(facts)})", grid, *([f"... and {more} more"] if more > 0 else [])])

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg.data.batch import MAX_COLUMNS, Batch, Schema, row_number, with_keys
+from fastreg.data.batch import Batch, row_number, with_keys
+from fastreg.data.schema import MAX_COLUMNS, Schema
 from fastreg.data.source import MATRIX_VIEWS, Slices
 from fastreg.readers.pairing import row_labels, same_rows
 from fastreg.readers.series import Reader, open_column

@@ -9,7 +9,8 @@ from functools import partial
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from fastreg.data.batch import Batch, Schema
+from fastreg.data.batch import Batch
+from fastreg.data.schema import Schema
 from fastreg.data.source import Result, Source
 from fastreg.readers.dask import UNMATCHED_RESULTS, Opaque, fold_tree, locate_in, select_columns
 from fastreg.readers.dask_graphs import is_dask, is_dask_array, is_dask_frame

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.data.batch import Schema, dense
+from fastreg.data.batch import dense
+from fastreg.data.schema import Schema
 from fastreg.data.source import Source
 from fastreg.readers.dask_graphs import in_memory, is_dask_array, is_dask_frame
 from fastreg.readers.frames import Frame, check_columns, is_frame

@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from fastreg.data.batch import Batch
-from fastreg.data.columns import Chunk
-from fastreg.data.source import COLUMN_VIEWS, Result, Slices, Source, fold_slices, sample_rows, split_rows
+from fastreg.data.columns import Chunk, Column
+from fastreg.data.passes import Witness
+from fastreg.data.source import (
+    COLUMN_VIEWS,
+    COPIES,
+    Result,
+    Slices,
+    Source,
+    fold_slices,
+    sample_rows,
+    split_rows,
+)
 from fastreg.formula.design import Design
 from fastreg.formula.errors import TooFewValuesError, UnseenLevelError
 from fastreg.formula.functions import FACTOR_FUNCTIONS
@@ -21,18 +31,23 @@ from fastreg.formula.terms import Terms
 from fastreg.readers.dask import DaskStream
 from fastreg.readers.files import Files
 from fastreg.readers.files.common import MixedColumnError
-from fastreg.readers.frames import Frame, check_columns, is_frame
+from fastreg.readers.frames import Frame, Selection, check_columns, is_frame
 from fastreg.readers.streams import FileStream, LazyStream, Stream, is_path
 from fastreg.sums.precision import measure
-from fastreg.sums.sums import Moments
+from fastreg.sums.sums import Sums
 from fastreg.support.optional import is_instance
 
 Table = Frame | Stream
 _GLANCE_ROWS = 8192
 
 
-def measure_formula(draft: Design, data: Any, drop: bool, threads: int | None) -> tuple[Source, Moments]:
-    """Complete the design from the data, and return the encoded rows with their moments."""
+def measure_formula(
+    draft: Design, data: Any, *, drop: bool, threads: int | None, again: bool
+) -> tuple[Design, Source, Sums]:
+    """The design as the data completes it, the encoded rows, and their sums.
+
+    again : whether the caller will make another pass.
+    """
     terms = draft.terms
     extra = [name for name in (draft.weights, draft.cluster) if name is not None]
     numeric = {node.name for node in terms.responses if isinstance(node, Name)} | {draft.weights or ""}
@@ -49,7 +64,7 @@ def measure_formula(draft: Design, data: Any, drop: bool, threads: int | None) -
         check_columns(terms.mentioned + extra, table.names)
         design = replace(draft, dot=Terms(draft.formula, table.names).dot if terms.dotted else [], learned={})
         try:
-            return _measure(table, design, drop, threads)
+            return _measure(table, design, drop=drop, threads=threads, again=again)
         except MixedColumnError as error:
             # A column inside factor() is read as numbers, which sort as numbers, unless it holds words too.
             if error.column not in may_be_text - text:
@@ -57,16 +72,24 @@ def measure_formula(draft: Design, data: Any, drop: bool, threads: int | None) -
             text.add(error.column)
 
 
-def _measure(table: Table, design: Design, drop: bool, threads: int | None) -> tuple[Source, Moments]:
-    check_columns(design.columns(True), table.names)
-    everything = partial(_scan, table, threads)
+def _measure(
+    table: Table, design: Design, *, drop: bool, threads: int | None, again: bool
+) -> tuple[Design, Source, Sums]:
+    check_columns(design.columns(observed=True), table.names)
+    witness = Witness()
+    everything = partial(_scan, table, threads, witness)
     learn_constants(design, everything)
+
+    def measured(design: Design, witness: Witness | None) -> tuple[Design, Source, Sums]:
+        source = modelled(table, design, observed=True, drop=drop, threads=threads, witness=witness)
+        return design, source, measure(source)
+
     # A glance usually sees every level, which spares a pass. If not, the first unseen level says so.
     with suppress(TooFewValuesError, UnseenLevelError):
-        source = modelled(table, with_levels(design, partial(glance, table)), True, drop, threads)
-        return source, measure(source)
-    source = modelled(table, with_levels(design, everything), True, drop, threads)
-    return source, measure(source)
+        return measured(
+            with_levels(design, partial(glance, table)), witness if again or design.learned else None
+        )
+    return measured(with_levels(design, everything), witness)
 
 
 def open_table(
@@ -104,19 +127,30 @@ def reopen_table(data: Any, design: Design, observed: bool) -> Table:
 def _scan(
     table: Table,
     threads: int | None,
+    witness: Witness | None,
     columns: list[str],
     fn: Callable[[Chunk], Result],
     merge: Callable[[Result, Result], Result],
+    split: Callable[[int], list[slice]] | None = None,
 ) -> Result:
-    """Fold over all the rows."""
-    if isinstance(table, Stream):
-        return table.fold(columns, partial(_scan, threads=1, columns=columns, fn=fn, merge=merge), merge)
-    selection = table.select(columns)
-    parts = split_rows(selection.rows, 1, len(columns))
-    return fold_slices(parts, lambda rows: fn(selection.chunk(rows)), merge, threads)
+    """Fold over all the rows. `split` cuts up a frame of so many rows."""
+    if isinstance(table, Frame):
+        selection = table.select(columns)
+        parts = split(selection.rows) if split else split_rows(selection.rows, 1, len(columns))
+        return fold_slices(parts, lambda rows: fn(selection.chunk(rows)), merge, threads)
+    if witness is not None:
+        return witness.fold(
+            partial(_scan, table, threads, None, columns, split=split), _columns_of, fn, merge
+        )
+    on_frame = partial(_scan, threads=1, witness=None, columns=columns, fn=fn, merge=merge, split=split)
+    return table.fold(columns, on_frame, merge)
 
 
-def glance(table: Table, columns: list[str], fn: Callable[[Chunk], Result], merge: Any = None) -> Result:
+def _columns_of(chunk: Chunk) -> tuple[int, Mapping[str, Column]]:
+    return chunk.rows, chunk.columns
+
+
+def glance(table: Table, columns: list[str], fn: Callable[[Chunk], Result], merge: object = None) -> Result:
     """A scan of a few rows: evenly spaced ones in memory, and the first ones of a stream."""
     selection = (table.head(columns) if isinstance(table, Stream) else table).select(columns)
     rows = sample_rows(selection.rows, _GLANCE_ROWS)
@@ -125,41 +159,66 @@ def glance(table: Table, columns: list[str], fn: Callable[[Chunk], Result], merg
 
 
 def modelled(
-    table: Table, design: Design, observed: bool, drop: bool = True, threads: int | None = None
+    table: Table,
+    design: Design,
+    *,
+    observed: bool,
+    drop: bool = True,
+    threads: int | None = None,
+    witness: Witness | None = None,
 ) -> Source:
     """The table's predictors and, if `observed`, its responses, weights and clusters."""
-    check_columns(design.columns(observed), table.names)
+    columns, encode = design.columns(observed), partial(design.encode, observed=observed, drop=drop)
+    check_columns(columns, table.names)
     if isinstance(table, Stream):
-        return _StreamRows(table, design, observed, drop)
-    return _FrameRows(table, design, observed, drop, threads)
+        return _StreamRows(table, design, columns, encode, witness)
+    return _FrameRows(table.select(columns), design, encode, threads)
+
+
+def _batch_sizes(design: Design) -> tuple[int, int]:
+    terms = design.terms
+    plain = all(len(term) == 1 for term in terms.terms) and all(
+        isinstance(node, Name) for node in terms.variables
+    )
+    return COLUMN_VIEWS if plain else COPIES
 
 
 class _FrameRows(Slices):
-    def __init__(self, frame: Frame, design: Design, observed: bool, drop: bool, threads: int | None) -> None:
-        self.selection = frame.select(design.columns(observed))
-        self.encode = partial(design.encode, observed=observed, drop=drop)
-        self.schema, self.rows, self.threads = design.schema, self.selection.rows, threads
-        terms = design.terms
-        if all(len(term) == 1 for term in terms.terms) and all(
-            isinstance(node, Name) for node in terms.variables
-        ):
-            self.sizes = COLUMN_VIEWS
+    def __init__(
+        self, selection: Selection, design: Design, encode: Callable[[Chunk], Batch], threads: int | None
+    ) -> None:
+        self.selection, self.encode, self.threads = selection, encode, threads
+        self.schema, self.rows, self.sizes = design.schema, selection.rows, _batch_sizes(design)
 
     def batch(self, rows: slice) -> Batch:
         return self.encode(self.selection.chunk(rows))
 
 
 class _StreamRows(Source):
-    def __init__(self, stream: Stream, design: Design, observed: bool, drop: bool) -> None:
-        self.stream, self.schema, self.columns = stream, design.schema, design.columns(observed)
-        self.open = partial(_FrameRows, design=design, observed=observed, drop=drop, threads=1)
+    def __init__(
+        self,
+        stream: Stream,
+        design: Design,
+        columns: list[str],
+        encode: Callable[[Chunk], Batch],
+        witness: Witness | None,
+    ) -> None:
+        self.stream, self.schema, self.columns, self.encode, self.witness = (
+            stream,
+            design.schema,
+            columns,
+            encode,
+            witness,
+        )
+        self.split = partial(split_rows, p=self.schema.p, k=self.schema.k, sizes=_batch_sizes(design))
 
     def fold(self, fn: Callable[[Batch], Result], merge: Callable[[Result, Result], Result]) -> Result:
-        return self.stream.fold(self.columns, partial(_fold_frame, self.open, fn, merge), merge)
+        task = partial(_encoded, self.encode, fn)
+        return _scan(self.stream, None, self.witness, self.columns, task, merge, self.split)
 
     def require_order(self) -> None:
         self.stream.require_order()
 
 
-def _fold_frame(rows_of: Callable[[Frame], Slices], fn: Any, merge: Any, frame: Frame) -> Any:
-    return rows_of(frame).fold(fn, merge)
+def _encoded(encode: Callable[[Chunk], Batch], fn: Callable[[Batch], Result], chunk: Chunk) -> Result:
+    return fn(encode(chunk))

@@ -2,215 +2,257 @@
 
 from __future__ import annotations
 
-from typing import Any
+import math
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from fastreg.data.batch import Schema
-from fastreg.kernels import moments as sums
-from fastreg.kernels.moments import COUNT, DROPPED, HEAVIEST, LOG_WEIGHTS, MEAN, SCALE, SPREAD
+from fastreg.data.schema import Schema
+from fastreg.kernels import buffers
+from fastreg.kernels import moments as kernels
+from fastreg.kernels.moments import COARSE, COLUMN_FACTS, GRAIN, MEAN, ROUNDING, SCALE, SPREAD
+from fastreg.kernels.simd.double_double import add
+from fastreg.support.records import Record, read_array, read_rows, read_value, require
+
+if TYPE_CHECKING:
+    from fastreg.sums.factor import Elimination
+
+# A record names each row that the kernels keep by position, so their layout can change freely.
+_RECORDED = {
+    "mean": MEAN, "mean_low": MEAN + 1, "scale": SCALE, "spread": SPREAD, "rounding": ROUNDING,
+    "coarse": COARSE, "grain": GRAIN,
+}  # fmt: skip
 
 
-class Moments:
-    """The row count, total weight, means and centred cross-products of `[X y]`.
+class Tally(NamedTuple):
+    nobs: int  # rows that are complete, and have a positive weight
+    dropped: int  # rows with a missing value
+    log_weights: float
+    lightest: float  # of the positive weights
+    weighted: bool  # whether some complete row came with a weight
 
-    Make them with `fastreg.moments`, merge them with `+` or `sum`, and fit them with `fastreg.solve`.
+    def plus(self, other: Tally) -> Tally:
+        return Tally(
+            self.nobs + other.nobs,
+            self.dropped + other.dropped,
+            self.log_weights + other.log_weights,
+            min(self.lightest, other.lightest),
+            self.weighted or other.weighted,
+        )
+
+
+class Sums:
+    """The total weight, means and centred cross-products of [X Y].
+
+    `cross` and `columns` are laid out as kernels/moments.py says, and are for this package alone.
+    `known` keeps the plain factor, if choosing the precision made it.
     """
 
-    # The arrays are laid out as kernels/moments.py says. `_factor` keeps the work of choosing the precision.
-    __slots__ = ("_columns", "_cross", "_extended", "_factor", "_schema", "_tally")
+    __slots__ = ("columns", "cross", "extended", "known", "schema", "tally")
 
     def __init__(
-        self, schema: Schema, cross: np.ndarray, columns: np.ndarray, tally: np.ndarray, extended: bool
+        self, schema: Schema, cross: np.ndarray, columns: np.ndarray, tally: Tally, extended: bool
     ) -> None:
-        self._schema, self._cross, self._columns, self._tally = schema, cross, columns, tally
-        self._extended = extended
-        self._factor: Any = None
+        self.schema, self.cross, self.columns, self.tally = schema, cross, columns, tally
+        self.extended = extended  # whether every row was summed in double-double
+        self.known: Elimination | None = None
 
     @property
     def nobs(self) -> int:
-        """Rows used: complete, and with a positive weight."""
-        return int(self._tally[COUNT])
-
-    @property
-    def dropped(self) -> int:
-        """Rows left out for a missing value."""
-        return int(self._tally[DROPPED])
+        return self.tally.nobs
 
     @property
     def weight(self) -> float:
-        """The total weight, which is `nobs` if there are no weights."""
-        return float(self._columns[MEAN, -1] / self._columns[SCALE, -1])
+        return float(self.columns[MEAN, -1] / self.columns[SCALE, -1])
 
     @property
-    def names(self) -> tuple[str, ...]:
-        """The predictors' names."""
-        return self._schema.predictor_names
+    def root_weight(self) -> float:
+        """It stays in range where the weight itself does not."""
+        return math.sqrt(self.columns[MEAN, -1]) / math.sqrt(self.columns[SCALE, -1])
 
     @property
     def means(self) -> np.ndarray:
-        """The weighted means of the predictors, then of the responses."""
-        return self._columns[MEAN, :-1] / self._columns[SCALE, :-1]
+        """Of the predictors, then of the responses, as for all that follows."""
+        return self.columns[MEAN, :-1] / self.columns[SCALE, :-1]
+
+    @property
+    def low_means(self) -> np.ndarray:
+        """What float64 leaves of the means."""
+        return self.columns[MEAN + 1, :-1] / self.columns[SCALE, :-1]
+
+    @property
+    def norms(self) -> np.ndarray:
+        """About the means."""
+        return np.sqrt(self.scaled_squares) / self.scales
+
+    @property
+    def error_norms(self) -> np.ndarray:
+        """The norms that the errors of summing in float64 are relative to."""
+        return np.sqrt(self.columns[SPREAD, :-1]) / self.scales
+
+    @property
+    def constant(self) -> np.ndarray:
+        """Which predictors are a column of ones, or of any other one number but zero."""
+        return ((self.scaled_squares == 0) & (self.columns[MEAN, :-1] != 0))[: self.schema.p]
 
     @property
     def cross_products(self) -> np.ndarray:
-        """(p + k, p): the weighted, centred products of predictors, then responses, with the predictors."""
-        p, scales = self._schema.p, self._columns[SCALE]
+        """(p + k, p)."""
+        p, scales = self.schema.p, self.columns[SCALE]
         return self._mirrored()[0, :, :p] / scales[:-1, None] / scales[-1] / scales[:p]
 
     @property
-    def precision(self) -> str:
-        """ "extended" if every row was summed in double-double, else "float64"."""
-        return "extended" if self._extended else "float64"
+    def scales(self) -> np.ndarray:
+        """Each column's norm in `cross`, over its norm in the data's units."""
+        return self.columns[SCALE, :-1] * math.sqrt(self.columns[SCALE, -1])
 
     @property
-    def _low_means(self) -> np.ndarray:
-        return self._columns[MEAN + 1, :-1] / self._columns[SCALE, :-1]
+    def scaled_squares(self) -> np.ndarray:
+        index = np.arange(self.cross.shape[1])
+        return np.maximum(self.cross[0, index, np.minimum(index, self.schema.p)], 0)
 
-    @property
-    def _root_weight(self) -> float:
-        return float(np.sqrt(self._columns[MEAN, -1]) / np.sqrt(self._columns[SCALE, -1]))
+    def describes(self, other: Sums) -> bool:
+        """Whether both seem to be of the same rows, to judge by their weights, means and spreads."""
+        if self.nobs != other.nobs or not math.isclose(self.root_weight, other.root_weight):
+            return False
+        ours, theirs = (np.stack([sums.means, sums.norms / sums.root_weight]) for sums in (self, other))
+        return np.allclose(ours, theirs, rtol=1e-14, atol=1e-9 * ours[1])
 
-    @property
-    def _weighted(self) -> bool:
-        return bool(self._tally[HEAVIEST])
+    def copy(self) -> Sums:
+        return _copied(self.schema, self.cross, self.columns, self.tally, self.extended)
 
-    @property
-    def _log_weights(self) -> float:
-        return float(self._tally[LOG_WEIGHTS])
+    def __reduce__(self) -> tuple[object, ...]:
+        return _copied, (self.schema, self.cross, self.columns, self.tally, self.extended)
 
-    @property
-    def _squares(self) -> np.ndarray:
-        """Each column's centred sum of squares, on its scale."""
-        index = np.arange(self._cross.shape[1])
-        return np.maximum(self._cross[0, index, np.minimum(index, self._schema.p)], 0)
+    def __add__(self, other: Sums) -> Sums:
+        """Named columns are matched by name."""
+        total, (p, k) = self.copy(), other.schema[:2]
+        total.schema = schema = self.schema.shared_with(other.schema)
+        predictors = _positions(schema.names, other.schema.names, p)
+        return total.absorb(other.select(predictors, _positions(schema.responses, other.schema.responses, k)))
 
-    @property
-    def _constant(self) -> np.ndarray:
-        """Which predictors are a column of ones, or of any other one number but zero."""
-        return ((self._squares == 0) & (self._columns[MEAN, :-1] != 0))[: self._schema.p]
-
-    def _mirrored(self) -> np.ndarray:
-        """A copy of the cross-products with both triangles of X'X."""
-        p, cross = self._schema.p, self._cross.copy()
-        cross[:, :p, :p] += np.triu(cross[:, :p, :p].swapaxes(1, 2), 1)
-        return cross
-
-    def _norms(self, squares: np.ndarray) -> np.ndarray:
-        """Roots of scaled sums of squares, in the data's units."""
-        return np.sqrt(squares) / self._columns[SCALE, :-1] / np.sqrt(self._columns[SCALE, -1])
-
-    def __repr__(self) -> str:
-        return f"Moments(nobs={self.nobs}, predictors={self._schema.p}, responses={self._schema.k})"
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _copy, (self._schema, self._cross, self._columns, self._tally, self._extended)
-
-    def __add__(self, other: Moments) -> Moments:
-        if not isinstance(other, Moments):
-            return NotImplemented
-        schema = _common_schema(self._schema, other._schema)
-        total = _copy(schema, self._cross, self._columns, self._tally, self._extended)
-        return total._absorb(other._in_order(schema))
-
-    def __radd__(self, other: int) -> Moments:
-        return self if isinstance(other, int) and other == 0 else NotImplemented  # where sum() starts
-
-    def _absorb(self, other: Moments) -> Moments:
-        """Add moments of the same columns in place, and return self."""
-        if not self._tally[COUNT]:
-            self._cross, self._columns, self._extended = (
-                other._cross.copy(),
-                other._columns.copy(),
-                other._extended,
-            )
-        elif other._tally[COUNT]:
-            if self._columns[SCALE].tobytes() != other._columns[SCALE].tobytes():
-                # An all-zero column fits any scale, and must not impose its own.
-                ours, theirs = self._least_scales(), other._least_scales()
-                scales = np.nan_to_num(np.fmin(ours, theirs), nan=1.0)
-                mine, other = self._rescaled(scales), other._rescaled(scales)
-                self._cross, self._columns = mine._cross, mine._columns
-            sums.merge(self._cross, self._columns, other._cross, other._columns)
-            self._extended = self._extended and other._extended
-        heaviest = max(self._tally[HEAVIEST], other._tally[HEAVIEST])
-        self._tally += other._tally
-        self._tally[HEAVIEST] = heaviest
-        self._factor = None
+    def absorb(self, other: Sums) -> Sums:
+        """Add sums of the same columns in place, and return self."""
+        if not self.nobs:
+            self.cross, self.columns, self.extended = other.cross.copy(), other.columns.copy(), other.extended
+        elif other.nobs:
+            if self.columns[SCALE].tobytes() != other.columns[SCALE].tobytes():
+                scales = np.nan_to_num(np.fmin(self._needed_scales(), other._needed_scales()), nan=1.0)
+                mine, other = self.rescaled(scales), other.rescaled(scales)
+                self.cross, self.columns = mine.cross, mine.columns
+            kernels.merge(self.cross, self.columns, other.cross, other.columns)
+            self.extended = self.extended and other.extended
+        self.tally, self.known = self.tally.plus(other.tally), None
         return self
 
-    def _least_scales(self) -> np.ndarray:
-        zero = (self._columns[MEAN] == 0) & (np.append(self._squares, 1) == 0)
-        return np.where(zero, np.nan, self._columns[SCALE])
+    def select(self, predictors: list[int], responses: list[int]) -> Sums:
+        """The sums of these columns, in this order."""
+        schema, p = self.schema, self.schema.p
+        order = [*predictors, *(p + response for response in responses)]
+        if order == list(range(p + schema.k)):
+            return self
+        cross = self._mirrored()[:, order][:, :, [*predictors, p]]
+        cross[:, : len(predictors)] = np.tril(cross[:, : len(predictors)])
 
-    def _rescaled(self, scales: np.ndarray) -> Moments:
-        p = self._schema.p
-        steps = np.frexp(scales)[1] - np.frexp(self._columns[SCALE])[1]
+        def picked(names: tuple[str, ...] | None, places: list[int]) -> tuple[str, ...] | None:
+            return names and tuple(names[place] for place in places)
+
+        schema = schema._replace(
+            p=len(predictors),
+            k=len(responses),
+            names=picked(schema.names, predictors),
+            responses=picked(schema.responses, responses),
+            terms=picked(schema.terms, predictors),
+        )
+        return _copied(schema, cross, self.columns[:, [*order, -1]], self.tally, self.extended)
+
+    def rescaled(self, scales: np.ndarray) -> Sums:
+        """With these powers of two for the columns, and last for the weights."""
+        p = self.schema.p
+        steps = np.frexp(scales)[1] - np.frexp(self.columns[SCALE])[1]
         own, weight = steps[:-1], steps[-1]
         partner = np.column_stack([np.broadcast_to(own[:p], (len(own), p)), own])
-        columns = self._columns.copy()
+        columns = self.columns.copy()
         with np.errstate(under="ignore"):
-            cross = np.ldexp(self._cross, own[:, None] + partner + weight)
+            cross = np.ldexp(self.cross, own[:, None] + partner + weight)
             columns[MEAN : MEAN + 2] = np.ldexp(columns[MEAN : MEAN + 2], steps)
             columns[SPREAD] = np.ldexp(columns[SPREAD], 2 * steps + weight)
         columns[SCALE] = scales
-        return _copy(self._schema, cross, columns, self._tally, self._extended)
+        return _copied(self.schema, cross, columns, self.tally, self.extended)
 
-    def _in_order(self, schema: Schema) -> Moments:
-        """These moments with their named columns in the order of `schema`."""
-        p, k = schema.p, schema.k
-        order = np.concatenate(
-            [
-                _positions(schema.names, self._schema.names, p),
-                p + _positions(schema.responses, self._schema.responses, k),
-            ]
+    def about_origin(self) -> Sums:
+        """The same products for columns that count as having mean 0, as a fit with no intercept sees them."""
+        moved = self.copy()
+        kernels.move_to_origin(moved.cross, moved.columns)
+        moved.columns[MEAN : MEAN + 2, :-1] = 0
+        return moved
+
+    def with_diagonal_raised(self, amounts: np.ndarray) -> Sums:
+        """With these added to the predictors' scaled squares, without rounding."""
+        raised, diagonal = self.copy(), range(self.schema.p)
+        squares = self.cross[0, diagonal, diagonal], self.cross[1, diagonal, diagonal]
+        raised.cross[:, diagonal, diagonal] = add(squares, (amounts, np.zeros_like(amounts)))
+        return raised
+
+    def _needed_scales(self) -> np.ndarray:
+        """NaN for an all-zero column, which fits any scale and must not impose its own."""
+        zero = (self.columns[MEAN] == 0) & (np.append(self.scaled_squares, 1) == 0)
+        return np.where(zero, np.nan, self.columns[SCALE])
+
+    def _mirrored(self) -> np.ndarray:
+        """A copy of the cross-products with both triangles of X'X."""
+        p, cross = self.schema.p, self.cross.copy()
+        cross[:, :p, :p] += np.triu(cross[:, :p, :p].swapaxes(1, 2), 1)
+        return cross
+
+    def to_record(self) -> Record:
+        tally = self.tally
+        return {
+            "count": tally.nobs,
+            "dropped": tally.dropped,
+            "log_weights": tally.log_weights,
+            "lightest": tally.lightest if tally.nobs else 0.0,
+            "weighted": tally.weighted,
+            "extended": self.extended,
+            "cross": self.cross,
+            **{name: self.columns[row] for name, row in _RECORDED.items()},
+        }
+
+    @classmethod
+    def from_record(cls, record: Record, schema: Schema) -> Sums:
+        count, dropped = read_value(record, "count", int), read_value(record, "dropped", int)
+        require(0 <= count < 2**63 and dropped >= 0, "count")
+        lightest = read_value(record, "lightest", float) if count else math.inf
+        tally = Tally(
+            count,
+            dropped,
+            read_value(record, "log_weights", float),
+            lightest,
+            read_value(record, "weighted", bool),
         )
-        if (order == np.arange(p + k)).all():
-            return self
-        cross = self._mirrored()[:, order][:, :, [*order[:p], p]]
-        cross[:, :p] = np.tril(cross[:, :p])
-        return _copy(schema, cross, self._columns[:, [*order, p + k]], self._tally, self._extended)
+        m = schema.p + schema.k
+        columns = read_rows(record, _RECORDED, COLUMN_FACTS, m + 1)
+        has_weight = columns[MEAN, m] > 0 and lightest > 0
+        require(
+            np.isfinite(columns).all() and (columns[SCALE] > 0).all() and (has_weight or not count), "moments"
+        )
+        cross = read_array(record, "cross", 2, m, schema.p + 1)
+        return cls(schema, cross, columns, tally, read_value(record, "extended", bool))
 
 
-def absorb_each(totals: list[Moments], more: list[Moments]) -> list[Moments]:
-    return list(map(Moments._absorb, totals, more))
+def absorb_each(totals: list[Sums], more: list[Sums]) -> list[Sums]:
+    return list(map(Sums.absorb, totals, more))
 
 
-def _copy(
-    schema: Schema, cross: np.ndarray, columns: np.ndarray, tally: np.ndarray, extended: bool
-) -> Moments:
-    # Unpickled arrays can be read-only, which would compile the kernels again.
-    return Moments(schema, cross.copy(), columns.copy(), tally.copy(), extended)
+def _copied(schema: Schema, cross: np.ndarray, columns: np.ndarray, tally: Tally, extended: bool) -> Sums:
+    """Unpickled arrays can be read-only, which would compile the kernels again."""
+    copies = buffers.empty(cross.shape), buffers.empty(columns.shape)
+    copies[0][...], copies[1][...] = cross, columns
+    return Sums(schema, *copies, tally, extended)
 
 
-def _positions(wanted: tuple[str, ...] | None, held: tuple[str, ...] | None, count: int) -> np.ndarray:
+def _positions(wanted: tuple[str, ...] | None, held: tuple[str, ...] | None, count: int) -> list[int]:
     if not wanted or not held or wanted == held or count == 1:
-        return np.arange(count)
+        return list(range(count))
     place = {name: index for index, name in enumerate(held)}
-    return np.array([place[name] for name in wanted])
-
-
-def _common_schema(a: Schema, b: Schema) -> Schema:
-    if a == b:
-        return a
-    if (a.p, a.k) != (b.p, b.k):
-        raise ValueError(
-            f"Cannot add moments of {a.p} predictors and {a.k} responses to moments of {b.p} and {b.k}. "
-            "Make both from the same columns."
-        )
-    for ours, theirs in ((a.names, b.names), (a.responses, b.responses)):
-        if ours and theirs and sorted(ours) != sorted(theirs):
-            odd = ", ".join(map(repr, sorted(set(ours) ^ set(theirs))[:6]))
-            raise ValueError(
-                f"Cannot add moments of different columns: only one side has {odd}. Rename them alike."
-            )
-    if a.offsets != b.offsets:
-        raise ValueError("Cannot add moments with different offsets. Make both from the same formula.")
-    if a.design and b.design and not a.design.encodes_like(b.design):
-        raise ValueError(
-            "Cannot add moments whose formulas learned different levels, poly() or scale() from their data. "
-            "Fit the data together: lm takes a folder or a list of files."
-        )
-    names, responses = a.names or b.names, a.responses or b.responses
-    design = a.design or (b.design if names == b.names and responses == b.responses else None)
-    return Schema(a.p, a.k, a.vector and b.vector, names, responses, design)
+    return [place[name] for name in wanted]

@@ -2,9 +2,12 @@
 
 import functools
 import threading
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from threadpoolctl import ThreadpoolController
 
 _QUIET_SIZES = range(40, 800)
 _limiting = threading.Lock()  # the limit is for the whole process, so only one thread may set and restore it
@@ -12,19 +15,29 @@ _limiting = threading.Lock()  # the limit is for the whole process, so only one 
 
 def norm(values: np.ndarray, axis: int) -> np.ndarray:
     """Euclidean norms that neither overflow nor underflow."""
-    unit = np.ldexp(1.0, np.frexp(np.abs(values).max(axis, keepdims=True, initial=0.0))[1] - 1)
-    return np.linalg.norm(values / unit, axis=axis) * unit.squeeze(axis)
+    runs = np.moveaxis(values, axis, -1)
+    norms = np.sqrt(np.einsum("...i,...i->...", runs, runs))
+    doubtful = ~((norms > 1e-140) & (norms < 1e140))
+    if doubtful.any():
+        runs = runs[doubtful]
+        unit = np.ldexp(1.0, np.frexp(np.abs(runs).max(axis=1, initial=0.0))[1] - 1)
+        norms[doubtful] = np.linalg.norm(runs / unit[:, None], axis=1) * unit
+    return norms
 
 
-def frozen(values: Any) -> Any:
-    if isinstance(values, np.ndarray):
-        values = values.view()
-        values.flags.writeable = False
+def lower_root(root: np.ndarray) -> np.ndarray:
+    """A lower triangle L, no wider than it is tall, where L L' = root root'."""
+    return np.asarray(np.linalg.qr(root.T, mode="r")).T
+
+
+def frozen(values: np.ndarray) -> np.ndarray:
+    values = values.view()
+    values.flags.writeable = False
     return values
 
 
 @functools.cache
-def _blas() -> Any:
+def _blas() -> "ThreadpoolController":
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas")

@@ -9,10 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.estimators.solvers.base import Solution, Solver
-from fastreg.estimators.solvers.problem import Problem, as_start, check_positive
+from fastreg.estimators.estimate import Solution
+from fastreg.estimators.solvers.cholesky import Solver
+from fastreg.estimators.solvers.problem import Problem, as_start
+from fastreg.kernels import buffers
 from fastreg.kernels.descent import descend
 from fastreg.sums.factor import Factor
+from fastreg.support.checks import check_count, check_positive
 from fastreg.support.linear import singular_values
 from fastreg.support.messages import warn
 
@@ -45,7 +48,7 @@ class GradientDescent(Solver):
         if self.alpha is not None:
             check_positive("alpha", self.alpha)
         if self.iterations is not None:
-            check_positive("iterations", self.iterations, whole=True)
+            check_count("iterations", self.iterations)
         if self.start is not None:
             object.__setattr__(self, "start", as_start(self.start))
 
@@ -56,15 +59,15 @@ class GradientDescent(Solver):
         step_work = len(b) * (len(A) + 4) ** 2
         limit = int(self.iterations or min(_MOST_ITERATIONS, max(10_000, _MOST_WORK / step_work)))
         counted = self.alpha is not None and self.iterations is not None
-        At, ahead, work = np.ascontiguousarray(A.T), theta.copy(), np.empty((2, len(A)))
+        At, ahead, work = np.ascontiguousarray(A.T), theta.copy(), buffers.empty((2, len(A)))
         marks, paths = [np.zeros(1, int)], [theta[None].copy()]
         for group in _records(limit, max(1, int(_CALL_WORK / step_work)), limit if counted else 32):
-            path = np.empty((len(group), *theta.shape))
+            path = buffers.empty((len(group), *theta.shape))
             descend(
                 A, At, b, alpha, momentum, np.diff(group, prepend=marks[-1][-1]), theta, ahead, work, path
             )
-            right: Any = () if counted else np.flatnonzero(problem.is_right(path, self.tol))
-            end = right[0] + 1 if len(right) else None
+            right = [] if counted else np.flatnonzero(problem.is_right(path, self.tol)).tolist()
+            end = right[0] + 1 if right else None
             marks.append(group[:end])
             paths.append(path[:end])
             if end:

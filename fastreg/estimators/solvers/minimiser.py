@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.estimators.solvers.base import Solution, Solver
-from fastreg.estimators.solvers.problem import Problem, as_start, check_positive
+from fastreg.estimators.estimate import Solution
+from fastreg.estimators.solvers.cholesky import Solver
+from fastreg.estimators.solvers.problem import Problem, as_start
 from fastreg.minimise.optim import check_method, optim
 from fastreg.sums.factor import Factor
+from fastreg.support.checks import check_count, check_positive
 from fastreg.support.messages import warn
 
 
@@ -31,7 +33,7 @@ class Optim(Solver):
         check_method(self.method)
         check_positive("tol", self.tol)
         if self.maxit is not None:
-            check_positive("maxit", self.maxit, whole=True)
+            check_count("maxit", self.maxit)
         if self.start is not None:
             object.__setattr__(self, "start", as_start(self.start))
 

@@ -2,25 +2,18 @@
 
 from __future__ import annotations
 
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from fastreg.estimators.solvers.base import History, Solution
+from fastreg.estimators.estimate import History, Solution
 from fastreg.sums.factor import Factor
 from fastreg.support.linear import norm
 
 _ROUNDING = 1e-13  # of an intercept, relative to the terms that cancel in it
 
 
-def check_positive(name: str, value: Any, whole: bool = False) -> None:
-    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else np.nan
-    if not 0 < number < np.inf or (whole and number % 1):
-        raise ValueError(f"{name} is {value!r}. Use a positive {'whole ' * whole}number.")
-
-
-def as_start(start: Any) -> Any:
+def as_start(start: Any) -> tuple[float, ...] | tuple[tuple[float, ...], ...]:
     """Nested tuples, so that a solver stays frozen and can be saved."""
     try:
         values = np.asarray(start, float)
@@ -40,9 +33,10 @@ class Problem:
     centred on the intercept (or on a constant column) and have unit spread.
     """
 
-    def __init__(self, factor: Factor, standardise: bool) -> None:
-        self.factor, moments, p = factor, factor.moments, factor.p
-        root, kept, means = moments._root_weight, ~factor.aliased, moments.means
+    def __init__(self, factor: Factor, *, standardise: bool) -> None:
+        self.factor, sums, p = factor, factor.sums, factor.p
+        root, kept, means = sums.root_weight, ~factor.aliased, sums.means
+        self.first = 0 if factor.intercept else 1  # where the parameters start
         self.free = np.append(factor.intercept, kept)
         A = np.zeros((p + 1, p + 1))
         A[0, 0], A[0, 1:], A[1:, 1:] = 1.0, means[:p], factor.R / root
@@ -50,9 +44,9 @@ class Problem:
         b = np.vstack([means[p:], factor.effects / root])[self.free]
         self.exact = factor.params[self.free]
 
-        spreads = moments._norms(moments._squares) / root
+        spreads = sums.norms / root
         self.means = np.append(1.0, means[:p])[self.free]
-        self.constant = np.flatnonzero(np.append(True, moments._constant)[self.free])[:1]
+        self.constant = np.flatnonzero(np.array([True, *sums.constant])[self.free])[:1]
         self.standardised = standardise
         self.centring = centring = np.eye(len(A))
         self.origin = np.zeros_like(b)
@@ -85,7 +79,7 @@ class Problem:
             raise ValueError(
                 f"start has shape {np.shape(start)}, but the fit has {count} parameters. Give one for each."
             )
-        free = values[self.free[not self.factor.intercept :]]
+        free = values[self.free[self.first :]]
         if self.standardised:
             free = np.linalg.solve(self.centring, free - self.origin)
         return np.ascontiguousarray((free * self.divisors[:, None] / self.unit).T)
@@ -107,9 +101,15 @@ class Problem:
     def _excess(self, u: np.ndarray) -> np.ndarray:
         return norm(np.einsum("ij,...j->...i", self.A, u) - self.b, -1) * self.unit
 
-    def solution(self, u: np.ndarray, converged: bool, iterations: int, path: Any = None) -> Solution:
+    def solution(
+        self,
+        u: np.ndarray,
+        converged: bool,
+        iterations: int,
+        path: tuple[np.ndarray, np.ndarray] | None = None,
+    ) -> Solution:
         """`path` is the iterations recorded and their coordinates."""
-        factor, root = self.factor, self.factor.moments._root_weight
+        factor, root = self.factor, self.factor.sums.root_weight
         params = self._padded(u)
         lift = factor.lift + self.means @ (params[self.free] - self.exact)
         residual_norm = np.hypot(factor.residual_norm, self._excess(u) * root)
@@ -121,7 +121,7 @@ class Problem:
         if path is not None:
             with np.errstate(over="ignore"):
                 cost = np.hypot(self._excess(path[1]), self.least_norm) ** 2 / 2
-            history = History(path[0], cost, self._padded(path[1])[:, not factor.intercept :])
+            history = History(path[0], cost, self._padded(path[1])[:, self.first :])
         return Solution(params, lift, residual_norm, converged, iterations, history)
 
     def _padded(self, u: np.ndarray) -> np.ndarray:

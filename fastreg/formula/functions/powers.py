@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import operator
 from typing import NamedTuple
 
 import numpy as np
 
-from fastreg.data.batch import Batch, Schema
+from fastreg.data.batch import Batch
 from fastreg.data.columns import Chunk
+from fastreg.data.schema import Schema
 from fastreg.formula.functions.base import Learning, one_pass
 from fastreg.sums.accumulate import sum_batch
-from fastreg.sums.factor import RANK_TOL, eliminate
-from fastreg.sums.sums import Moments
+from fastreg.sums.eliminate import EXACT_VALUES_RULE, factorise
+from fastreg.sums.sums import Sums
 
 
 class Powers(NamedTuple):
@@ -29,15 +29,13 @@ def measure_powers(name: str, degree: int = 1, centre: float = 0.0, unit: float 
     """One pass over z = (x - centre) / unit. `name` is for errors."""
     schema = Schema(degree, 0, names=(name,) * degree)
 
-    def sum_chunk(x: np.ndarray, chunk: Chunk) -> Moments:
+    def sum_chunk(x: np.ndarray, chunk: Chunk) -> Sums:
         columns = np.cumprod(np.broadcast_to((x - centre) / unit, (degree, len(x))), axis=0).T
         batch = Batch(schema, chunk.rows, (columns,), drop=True, start=chunk.start, locate=chunk.locate)
         return sum_batch(batch, extended=True)
 
-    moments = yield from one_pass(sum_chunk, operator.add)
-    if moments.nobs < 2:
+    sums = yield from one_pass(sum_chunk, Sums.absorb)
+    if sums.nobs < 2:
         raise ValueError(f"{name} needs two or more values that are not missing.")
-    factor = eliminate(moments, intercept=True, ridge=0.0, tol=RANK_TOL, extended=True)
-    return Powers(
-        moments.nobs, float(moments.means[0]), float(factor.norms[0]), factor.R, factor.kept == degree
-    )
+    factor = factorise(sums, rule=EXACT_VALUES_RULE)
+    return Powers(sums.nobs, float(sums.means[0]), float(factor.norms[0]), factor.R, factor.kept == degree)

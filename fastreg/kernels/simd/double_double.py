@@ -1,18 +1,24 @@
 """Arithmetic on pairs (high, low) whose sum carries about 32 digits.
 
-The plain functions serve emitted code, on scalars or vectors. The `dd_` ones are the same, for kernels.
+The plain functions serve emitted code, on scalars or vectors, and those that only add serve NumPy too.
+The `dd_` ones are the same, for kernels.
 """
 
+from typing import TypeVar
+
+import numpy as np
 from numba import types
 
 from fastreg.kernels.simd.policy import LANES
 from fastreg.kernels.simd.vector import Code, Pointer, Value, Variable, emitted, fused
 
+Number = TypeVar("Number", Value, np.ndarray)
 Pair = tuple[Value, Value]
+Run = tuple[Pointer, Value, Value]  # an array, how far on its low parts lie, and a flat position in it
 PAIR = types.UniTuple(types.float64, 2)
 
 
-def two_sum(a: Value, b: Value) -> Pair:
+def two_sum(a: Number, b: Number) -> tuple[Number, Number]:
     """a + b, and what rounding took from it."""
     total = a + b
     seen = total - a
@@ -30,12 +36,12 @@ def normalise(high: Value, low: Value) -> Pair:
     return total, low - (total - high)
 
 
-def add(a: Pair, b: Pair) -> Pair:
+def add(a: tuple[Number, Number], b: tuple[Number, Number]) -> tuple[Number, Number]:
     total, error = two_sum(a[0], b[0])
     return two_sum(total, error + (a[1] + b[1]))
 
 
-def subtract(a: Pair, b: Pair) -> Pair:
+def subtract(a: tuple[Number, Number], b: tuple[Number, Number]) -> tuple[Number, Number]:
     return add(a, (-b[0], -b[1]))
 
 
@@ -76,23 +82,17 @@ def dd_sqrt(_: Code, a: Pair) -> Pair:
     return normalise(root, subtract(a, two_product(root, root))[0] / (root + root))
 
 
-def _load(row: Pointer, plane: Value, lanes: int) -> Pair:
-    return row.load(lanes), (row + plane).load(lanes)
+def _load(run: Run, at: Value, lanes: int) -> Pair:
+    array, plane, start = run
+    return (array + start + at).load(lanes), (array + start + at + plane).load(lanes)
 
 
 @emitted(PAIR)
-def dd_dot(code: Code, A: Pointer, plane: Value, first: Value, second: Value, length: Value) -> Pair:
-    """The dot product of the runs of A at flat positions `first` and `second`.
-
-    Low parts lie `plane` further.
-    """
-
+def dd_dot(code: Code, first: Run, second: Run, length: Value) -> Pair:
     def run(start: Value | int, stop: Value, lanes: int, initial: Pair) -> Pair:
         high, low = map(Variable, initial)
         with code.loop(start, stop, lanes or 1) as at:
-            product, error = _product(
-                _load(A + first + at, plane, lanes), _load(A + second + at, plane, lanes)
-            )
+            product, error = _product(_load(first, at, lanes), _load(second, at, lanes))
             high.value, lost = two_sum(high.value, product)
             low.value += error + lost
         return high.value, low.value
@@ -109,23 +109,13 @@ def dd_dot(code: Code, A: Pointer, plane: Value, first: Value, second: Value, le
 
 
 @emitted()
-def dd_add_scaled(
-    code: Code,
-    A: Pointer,
-    plane: Value,
-    at: Value,
-    factor: Pair,
-    B: Pointer,
-    gap: Value,
-    start: Value,
-    length: Value,
-) -> None:
-    """A[at:][:length] += factor * B[start:][:length]. Low parts lie `plane` further in A, and `gap` in B."""
-    whole = length & -LANES
+def dd_add_scaled(code: Code, target: Run, factor: Pair, source: Run, length: Value) -> None:
+    """target += factor * source."""
+    (array, plane, start), whole = target, length & -LANES
     for lanes, span in ((LANES, (code.integer(0), whole)), (0, (whole, length))):
         with code.loop(*span, lanes or 1) as j:
-            right = _load(B + start + j, gap, lanes)
+            right = _load(source, j, lanes)
             left = right[0].like(factor[0]), right[0].like(factor[1])
-            high, low = add(_load(A + at + j, plane, lanes), _product(left, right))
-            (A + at + j).store(high)
-            (A + at + j + plane).store(low)
+            high, low = add(_load(target, j, lanes), _product(left, right))
+            (array + start + j).store(high)
+            (array + start + j + plane).store(low)

@@ -5,13 +5,15 @@ prefetch. The first panel runs at a pace of 1, which counts the prefetches that 
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
+from fastreg.kernels import buffers
 from fastreg.kernels.blocks import count_blocks, describe
 from fastreg.kernels.simd.policy import helper
-from fastreg.kernels.simd.vector import Code, Variable
+from fastreg.kernels.simd.vector import Code, Pointer, Value, Variable
+
+Ahead = tuple[Pointer, Value, Value]
 
 LINE = 64  # bytes in a cache line
 _FRACTION_BITS = 16
@@ -23,7 +25,7 @@ def line_list(rows: int, height: int, columns: int) -> np.ndarray:
     """Room for `list_lines`, where it pays: on many panels, each small enough to stay in L2."""
     if rows <= 4 * height or columns * height > 1 << 16:
         return _NO_LINES
-    return np.empty((2, (columns + 2) * height // 4), np.int64)
+    return buffers.empty((2, (columns + 2) * height // 4), np.int64)
 
 
 @helper
@@ -61,7 +63,7 @@ def next_panel(lines: np.ndarray, listed: int, cursor: int, pace: int) -> int:
     return pace if pace > 1 else max(1, ((listed - 1) << _FRACTION_BITS) // max(cursor, 1))
 
 
-def prefetcher(code: Code, ahead: Any) -> tuple[Variable, Callable[[int], None]]:
+def prefetcher(code: Code, ahead: Ahead) -> tuple[Variable, Callable[[int], None]]:
     """The cursor, and a function that emits some prefetches. An empty `ahead` emits none."""
     cursor = Variable(ahead[1] if ahead else code.integer(0))
 

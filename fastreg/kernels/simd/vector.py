@@ -9,27 +9,29 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
 from numba.extending import intrinsic
 
 F32, F64 = ir.FloatType(), ir.DoubleType()
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 
 
-def _arithmetic(on_floats: str, on_integers: str) -> Callable[[Value, Any], Value]:
-    def operate(self: Value, other: Any) -> Value:
+def _arithmetic(on_floats: str, on_integers: str) -> Callable[[Value, Operand], Value]:
+    def operate(self: Value, other: Operand) -> Value:
         return self.apply(on_floats if self.is_float else on_integers, self.like(other).raw)
 
     return operate
 
 
-def _comparison(sign: str) -> Callable[[Value, Any], Value]:
-    def compare(self: Value, other: Any) -> Value:
+def _comparison(sign: str) -> Callable[[Value, Operand], Value]:
+    def compare(self: Value, other: Operand) -> Value:
         emit = self.builder.fcmp_ordered if self.is_float else self.builder.icmp_signed
         return Value(self.builder, emit(sign, self.raw, self.like(other).raw))
 
@@ -39,7 +41,7 @@ def _comparison(sign: str) -> Callable[[Value, Any], Value]:
 class Value:
     """A scalar or a vector at run time."""
 
-    def __init__(self, builder: Any, raw: Any) -> None:
+    def __init__(self, builder: ir.IRBuilder, raw: ir.Value) -> None:
         self.builder, self.raw = builder, raw
         self.lanes = raw.type.count if isinstance(raw.type, ir.VectorType) else 0
         self.is_float = (raw.type.element if self.lanes else raw.type) in (F32, F64)
@@ -58,19 +60,19 @@ class Value:
     def __neg__(self) -> Value:
         return self.apply("fneg")
 
-    def apply(self, instruction: str, *operands: Any) -> Value:
+    def apply(self, instruction: str, *operands: ir.Value | ir.Type) -> Value:
         return Value(self.builder, getattr(self.builder, instruction)(self.raw, *operands))
 
-    def like(self, other: Any) -> Value:
+    def like(self, other: Operand) -> Value:
         """`other`, a Python number or a Value, in this value's shape."""
         if isinstance(other, Value):
             return other.splat(self.lanes) if self.lanes and not other.lanes else other
         return Value(self.builder, ir.Constant(self.raw.type, [other] * self.lanes if self.lanes else other))
 
-    def convert(self, instruction: str, element: Any) -> Value:
+    def convert(self, instruction: str, element: ir.Type) -> Value:
         return self.apply(instruction, ir.VectorType(element, self.lanes) if self.lanes else element)
 
-    def choose(self, if_true: Value, if_false: Any) -> Value:
+    def choose(self, if_true: Value, if_false: Operand) -> Value:
         return self.apply("select", if_true.raw, if_true.like(if_false).raw)
 
     def splat(self, lanes: int) -> Value:
@@ -91,14 +93,17 @@ class Value:
     def reduce(self, combine: Callable[[Value, Value], Value] = __add__) -> Value:
         return self.lane(0) if self.lanes == 1 else combine(*self.halves()).reduce(combine)
 
-    def llvm(self, name: str, *others: Any) -> Value:
+    def llvm(self, name: str, *others: Operand) -> Value:
         """Call one of LLVM's float64 intrinsics."""
         operands = [self.raw, *(self.like(other).raw for other in others)]
         suffix = f"v{self.lanes}f64" if self.lanes else "f64"
         return Value(self.builder, _call(self.builder, f"llvm.{name}.{suffix}", self.raw.type, operands))
 
 
-def _call(builder: Any, name: str, returns: Any, operands: Sequence[Any]) -> Any:
+Operand = Value | float
+
+
+def _call(builder: ir.IRBuilder, name: str, returns: ir.Type, operands: Sequence[ir.Value]) -> ir.Value:
     kind = ir.FunctionType(returns, [operand.type for operand in operands])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
 
@@ -115,12 +120,26 @@ def join(parts: Sequence[Value]) -> Value:
     return empty.apply("insert_element", only.raw, I32(0))
 
 
-def multiply_add(a: Value, b: Any, c: Any) -> Value:
+def transposed(vectors: list[Value]) -> list[Value]:
+    """Rows from columns, for as many vectors as each has lanes."""
+    count = len(vectors)
+    for bit in (1 << stage for stage in range(count.bit_length() - 1)):
+        vectors = [
+            vectors[i & ~bit].pick(
+                [(lane & ~bit) + (i & bit) + (count if lane & bit else 0) for lane in range(count)],
+                vectors[i | bit],
+            )
+            for i in range(count)
+        ]
+    return vectors
+
+
+def multiply_add(a: Value, b: Operand, c: Operand) -> Value:
     """a * b + c, fused where the CPU can do that quickly."""
     return a.llvm("fmuladd", b, c)
 
 
-def fused(a: Value, b: Any, c: Any) -> Value:
+def fused(a: Value, b: Operand, c: Operand) -> Value:
     """a * b + c, rounded once on every CPU."""
     return a.llvm("fma", b, c)
 
@@ -136,7 +155,7 @@ def larger(a: Value, b: Value) -> Value:
 class Pointer:
     """An address. Adding to it moves by eight-byte words."""
 
-    def __init__(self, builder: Any, raw: Any) -> None:
+    def __init__(self, builder: ir.IRBuilder, raw: ir.Value) -> None:
         convert = builder.inttoptr if raw.type == I64 else builder.bitcast
         self.builder, self.raw = builder, convert(raw, I8.as_pointer())
 
@@ -148,7 +167,7 @@ class Pointer:
     def __add__(self, words: Value | int) -> Pointer:
         return self.skip(words * 8)
 
-    def load(self, lanes: int = 0, element: Any = F64) -> Value:
+    def load(self, lanes: int = 0, element: ir.Type = F64) -> Value:
         kind = ir.VectorType(element, lanes) if lanes else element
         return Value(
             self.builder, self.builder.load(self.builder.bitcast(self.raw, kind.as_pointer()), align=1)
@@ -165,6 +184,9 @@ class Pointer:
 
     def prefetch(self) -> None:
         _call(self.builder, "llvm.prefetch.p0", ir.VoidType(), [self.raw, I32(0), I32(2), I32(1)])
+
+
+Values = tuple[Value, ...]
 
 
 class Variable:
@@ -186,7 +208,7 @@ class Variable:
 class Code:
     """Constants and control flow for the function being emitted."""
 
-    def __init__(self, builder: Any) -> None:
+    def __init__(self, builder: ir.IRBuilder) -> None:
         self.builder = builder
 
     def floats(self, number: float, lanes: int = 0) -> Value:
@@ -212,19 +234,21 @@ class Code:
         node.operands = (node, hint, done)  # LLVM wants a loop's node to name itself first
         index.incomings[-1][1].terminator.set_metadata("llvm.loop", node)
 
-    def when(self, condition: Value) -> Any:
+    def when(self, condition: Value) -> AbstractContextManager[None]:
         return self.builder.if_then(condition.raw)
 
 
-def emitted(returns: Any = types.void) -> Callable[[Callable[..., Any]], Any]:
+def emitted(returns: types.Type = types.void) -> Callable[[Callable[..., Any]], Any]:
     """Make `function(code, *arguments)` callable from kernels as `function(*arguments)`.
 
     An array arrives as a Pointer to its first element, and a tuple as a tuple.
     """
 
     def decorate(function: Callable[..., Any]) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            def wrap(kind: Any, raw: Any) -> Any:
+        def generate(
+            context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Sequence[ir.Value]
+        ) -> ir.Value:
+            def wrap(kind: types.Type, raw: ir.Value) -> object:
                 if isinstance(kind, types.Array):
                     return Pointer(builder, context.make_array(kind)(context, builder, raw).data)
                 if isinstance(kind, types.BaseTuple):
@@ -237,7 +261,7 @@ def emitted(returns: Any = types.void) -> Callable[[Callable[..., Any]], Any]:
             return context.get_dummy_value() if result is None else result.raw
 
         @functools.wraps(function)
-        def typed(_: Any, *arguments: Any, **named: Any) -> Any:
+        def typed(_: object, *arguments: types.Type, **named: types.Type) -> tuple[Signature, object]:
             return returns(*map(types.unliteral, (*arguments, *named.values()))), generate
 
         return intrinsic(typed)

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.data.batch import MAX_COLUMNS
+from fastreg.data.schema import MAX_COLUMNS
 from fastreg.kernels.blocks import READABLE
 from fastreg.sources.arrays import Arrays
-from fastreg.sums.factor import RANK_TOL, factorise, unaliased
+from fastreg.sums.eliminate import EXACT_VALUES_RULE, factorise, unaliased
 from fastreg.sums.precision import measure
 from fastreg.support.linear import singular_values
 
@@ -47,21 +47,23 @@ def _is_worthwhile(a: np.ndarray, b: np.ndarray, rcond: Any) -> bool:
     )
 
 
-def _by_moments(a: np.ndarray, b: np.ndarray, rcond: float | None) -> tuple[Any, Any, int, Any] | None:
+def _by_moments(
+    a: np.ndarray, b: np.ndarray, rcond: float | None
+) -> tuple[np.ndarray, np.ndarray, int, np.ndarray] | None:
     if rcond is None:
         rcond = _EPS * len(a)
     elif not 0 < rcond < 1:
         rcond = _EPS  # as LAPACK has it
     try:
-        moments = measure(Arrays(a, b))
+        sums = measure(Arrays(a, b))
     except ValueError:
         return None
-    factor = factorise(moments, False, 0.0, RANK_TOL)
+    factor = factorise(sums, intercept=False, rule=EXACT_VALUES_RULE)
     if factor.kept < factor.p:
         if rcond < _FINEST_RCOND:
             return None
-        factor = unaliased(moments)
-    if not np.isfinite(factor.stacked).all():
+        factor = unaliased(sums, intercept=False)
+    if not all(np.isfinite(part).all() for part in (factor.R, factor.effects, factor.params)):
         return None
     singular = singular_values(factor.R)
     rank = int(np.count_nonzero(singular > rcond * singular[0]))

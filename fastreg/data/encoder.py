@@ -1,0 +1,58 @@
+"""How a model's columns come from a user's data: as they are, or through a formula."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+import numpy as np
+
+from fastreg.data.batch import Batch
+from fastreg.data.schema import Schema
+from fastreg.data.source import Source
+from fastreg.support.records import Record
+
+
+class Encoder(Protocol):
+    """Nothing outside sources/ asks which kind an encoder is."""
+
+    @property
+    def formula(self) -> str | None: ...
+
+    @property
+    def intercept(self) -> bool | None:
+        """Whether the model has one, or None if that is for the caller to say."""
+
+    @property
+    def offsets(self) -> list[str]:
+        """What has been taken from the responses."""
+
+    @property
+    def is_a_curve(self) -> bool:
+        """Whether the predictors are numbers made from one of the user's columns."""
+
+    def predictors(self, new: Any) -> Source:
+        """New rows, with no responses."""
+
+    def quick_predictors(self, new: Any) -> Batch | None:
+        """The same as one batch, if kernels can take `new` as it is."""
+
+    def observations(self, data: tuple[Any, ...], weights: Any = None, *, weighted: bool = False) -> Source:
+        """The fitted data again, as `Fit.residuals` takes it. If `weighted`, the weights must come too."""
+
+    def file_pieces(self, path: str, *, weighted: bool) -> Iterator[tuple[object, object]]:
+        """A file as runs of new rows, each with its weights if they are wanted and it has them."""
+
+    def inputs(self) -> dict[str, str]:
+        """The user's columns that act as numbers, with their kinds. Plots draw against these."""
+
+    def input_rows(self, data: tuple[Any, ...], name: str) -> tuple[Source, int]:
+        """A source that has this input among its predictors, and its place there."""
+
+    def sweep(self, data: tuple[Any, ...], name: str, grid: np.ndarray, means: np.ndarray) -> np.ndarray:
+        """A row of predictors for each value of one input, with the other inputs averaged out."""
+
+    def shared_with(self, other: Encoder, schema: Schema) -> Encoder:
+        """The encoder of both sides' rows together, which have this schema."""
+
+    def to_record(self) -> Record: ...

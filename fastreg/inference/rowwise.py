@@ -1,0 +1,157 @@
+"""Results with one entry for each row: predictions, intervals, residuals and influence."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg.data.batch import Batch, raise_on_bad_value
+from fastreg.data.collect import collect
+from fastreg.data.combine import RowMap
+from fastreg.data.source import Source
+from fastreg.estimators.estimate import Estimate
+from fastreg.estimators.maps import Maps
+from fastreg.inference import leverage
+from fastreg.inference.covariance import Covariance
+from fastreg.inference.distributions import t_quantile
+from fastreg.inference.statistics import Statistics
+from fastreg.sums.precision import measure_extended
+from fastreg.support.messages import listing, warn
+
+UNTOLD = "the rows that decide them leave no residuals to measure their noise by"
+
+
+class Interval(NamedTuple):
+    fit: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+
+
+class Influence(NamedTuple):
+    leverage: np.ndarray
+    std_residuals: np.ndarray
+    cooks_distance: np.ndarray
+
+
+def predictions(source: Source, estimate: Estimate) -> np.ndarray:
+    """(k, rows)."""
+    k = estimate.sums.schema.k
+    if estimate.factor.kept == estimate.factor.p:
+        return collect(source, estimate.maps.predict, k, in_place=True)
+    return _where_determined(source, estimate, estimate.maps.predict, k)
+
+
+def residuals(source: Source, estimate: Estimate) -> np.ndarray:
+    """(k, rows)."""
+    return _where_determined(source, estimate, partial(_residuals, estimate.maps), estimate.sums.schema.k)
+
+
+def _residuals(maps: Maps, batch: Batch) -> np.ndarray:
+    return _checked(maps.residuals(batch), batch)
+
+
+def _checked(values: np.ndarray, batch: Batch) -> np.ndarray:
+    if not np.isfinite(values).all():
+        raise_on_bad_value(batch)
+    return values
+
+
+def _where_determined(
+    source: Source, estimate: Estimate, fn: Callable[[Batch], np.ndarray], count: int
+) -> np.ndarray:
+    """fn(batch) for all rows, with NaN and one warning for those that the data does not determine."""
+    if estimate.factor.kept == estimate.factor.p:
+        return collect(source, fn, count)
+    values = collect(source, partial(_flagged, estimate.maps, fn), count + 1)
+    if values[-1].any():
+        warn(f"Some rows are NaN, as the data does not determine their fit. {aliasing_hint(estimate)}")
+    return values[:-1]
+
+
+def aliasing_hint(estimate: Estimate) -> str:
+    names = estimate.sums.schema.predictor_names
+    aliased = listing(names[j] for j in np.flatnonzero(estimate.factor.aliased))
+    return f"That would take the effect of {aliased}, which the fitted rows cannot tell from the others."
+
+
+def _flagged(maps: Maps, fn: Callable[[Batch], np.ndarray], batch: Batch) -> np.ndarray:
+    values, rows = np.vstack([fn(batch), np.zeros(batch.rows)]), maps.undetermined(batch)
+    values[:-1, rows], values[-1, rows] = np.nan, 1
+    return values
+
+
+def fitted_and_errors(
+    source: Source, estimate: Estimate, covariance: Covariance
+) -> tuple[np.ndarray, np.ndarray]:
+    """Fitted values, and their standard errors in units of sigma. Both are (k, rows)."""
+    maps, k = estimate.maps, estimate.sums.schema.k
+
+    def length_along(directions: np.ndarray) -> RowMap:
+        return RowMap(directions.T @ maps.whitening, maps.shift, squared=directions.shape[1])
+
+    by_root = [] if covariance.roots is None else list(map(length_along, covariance.roots))
+    blind = None if covariance.blind is None else length_along(covariance.blind)
+    task = partial(_fitted_and_errors, maps, covariance, by_root, blind)
+    fitted, errors = np.split(_where_determined(source, estimate, task, 2 * k), 2)
+    if by_root and (np.isnan(errors) & np.isfinite(fitted)).any():
+        warn(f"Some limits are NaN under {covariance.label} errors, because {UNTOLD}.")
+    return fitted, errors
+
+
+def _fitted_and_errors(
+    maps: Maps, covariance: Covariance, by_root: list[RowMap], blind: RowMap | None, batch: Batch
+) -> np.ndarray:
+    fitted, errors = maps.predict(batch), np.sqrt(maps.distance(batch))
+    if by_root:
+        robust = np.sqrt(np.vstack([squares(batch) for squares in by_root]))
+        errors = covariance.vetted(robust, errors[0], None if blind is None else np.sqrt(blind(batch)[0]))
+    return np.vstack([fitted, np.broadcast_to(errors, fitted.shape)])
+
+
+def interval(
+    statistics: Statistics,
+    fitted: np.ndarray,
+    errors: np.ndarray,
+    level: float,
+    weights: np.ndarray | float | None = None,
+) -> Interval:
+    """Limits for the mean or, given their weights, for new observations."""
+    with np.errstate(all="ignore"):
+        if weights is not None:
+            errors = np.sqrt(errors * errors + 1 / weights)
+        margin = errors * (t_quantile(level, statistics.df_tests) * statistics.error_scale[:, None])
+        return Interval(fitted, fitted - margin, fitted + margin)
+
+
+def influence(source: Source, statistics: Statistics) -> tuple[Influence, np.ndarray]:
+    """Of the fitted rows, with their residuals. The leverage is (rows,), and all else (k, rows)."""
+    estimate, k = statistics.estimate, statistics.estimate.sums.schema.k
+    values = collect(source, partial(_leverage_and_residuals, estimate.maps), 2 + k)
+    hat, weights, errors = values[0], values[1], values[2:]
+    room = np.where(hat < 1 - 1e-7, 1 - hat, np.nan)  # nearer to 1, float64 has few digits of it
+    if (far := leverage.is_far(hat)).any() and not estimate.bias:
+        sums = measure_extended(source)
+        if sums.describes(estimate.sums):  # other rows have no exact answer to find
+            exact = leverage.resolve(
+                source.fold(partial(_far_rows, estimate.maps), list.__iadd__), estimate, sums
+            )
+            hat[far], errors[:, far] = 1 - exact.room, exact.residuals
+            room[far] = np.where(exact.room > 0, exact.room, np.nan)
+    with np.errstate(all="ignore"):
+        standardised = errors * np.sqrt(weights / room) / statistics.error_scale[:, None]
+        return Influence(
+            np.minimum(hat, 1), standardised, standardised**2 * (hat / room / estimate.used)
+        ), errors
+
+
+def _leverage_and_residuals(maps: Maps, batch: Batch) -> np.ndarray:
+    (hat, errors), weights = maps.leverage_and_residuals(batch), batch.dense_weights()
+    hat[~(weights > 0) | np.isnan(_checked(errors, batch)[0])] = np.nan
+    return np.vstack([hat, weights, errors])
+
+
+def _far_rows(maps: Maps, batch: Batch) -> list[Batch]:
+    return leverage.set_aside(batch, *maps.leverage_and_residuals(batch))

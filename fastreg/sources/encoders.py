@@ -1,0 +1,193 @@
+"""The two Encoders. See data/encoder.py for what each method does."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastreg.data.batch import Batch, dense
+from fastreg.data.columns import TIME_KINDS, Chunk, take, zoned
+from fastreg.data.encoder import Encoder
+from fastreg.data.schema import Schema
+from fastreg.data.source import Source
+from fastreg.formula.design import Design
+from fastreg.formula.encoding import complete_rows
+from fastreg.formula.syntax import Name, deparse, names_in
+from fastreg.readers.files import Files
+from fastreg.readers.frames import Frame, check_columns
+from fastreg.readers.streams import FileStream
+from fastreg.sources.matching import open_observations, open_predictors, row_as_table
+from fastreg.sources.matrices import as_matrix, is_small_matrix
+from fastreg.sources.modelled import glance, modelled, reopen_table
+from fastreg.support.records import Record, require
+
+_AVERAGED_ROWS = 256
+_OTHER_OFFSETS = "Cannot add moments with different offsets. Make both from the same formula."
+
+
+class ArrayEncoder(NamedTuple):
+    """The user's columns are the model's."""
+
+    schema: Schema
+
+    @property
+    def formula(self) -> None:
+        return None
+
+    @property
+    def intercept(self) -> None:
+        return None
+
+    @property
+    def offsets(self) -> list[str]:
+        return []
+
+    @property
+    def is_a_curve(self) -> bool:
+        return self.schema.p == 1
+
+    def predictors(self, new: Any) -> Source:
+        return open_predictors(self.schema, new)
+
+    def quick_predictors(self, new: Any) -> Batch | None:
+        return Batch(self.schema, len(new), (new,)) if is_small_matrix(new, self.schema.p) else None
+
+    def observations(self, data: tuple[Any, ...], weights: Any = None, *, weighted: bool = False) -> Source:
+        if weighted and weights is None:
+            raise ValueError("This fit is weighted, and keeps no rows. Pass the same weights= again.")
+        if len(data) != 2 or data[1] is None:
+            raise TypeError("A Fit keeps no rows, so pass the data again: X, y.")
+        return open_observations(self.schema, data[0], data[1], weights)
+
+    def file_pieces(self, path: str, *, weighted: bool) -> Iterator[tuple[Frame, None]]:
+        columns = list(self.schema.predictor_names)
+        stream = FileStream(Files(path, columns, numeric=columns, gaps=True), None)
+        check_columns(columns, stream.names, path)
+        return ((frame, None) for frame in stream.frames(columns))
+
+    def inputs(self) -> dict[str, str]:
+        return dict.fromkeys(self.schema.predictor_names, "number")
+
+    def input_rows(self, data: tuple[Any, ...], name: str) -> tuple[Source, int]:
+        return self.observations(data), self.schema.predictor_names.index(name)
+
+    def sweep(self, data: tuple[Any, ...], name: str, grid: np.ndarray, means: np.ndarray) -> np.ndarray:
+        rows = np.tile(means, (len(grid), 1))
+        rows[:, self.schema.predictor_names.index(name)] = grid
+        return rows
+
+    def shared_with(self, other: Encoder, schema: Schema) -> Encoder:
+        if other.offsets:
+            raise ValueError(_OTHER_OFFSETS)
+        if isinstance(other, FormulaEncoder):
+            made = other.design.schema
+            if (made.names, made.responses) == (schema.names, schema.responses):
+                return other
+        return ArrayEncoder(schema)
+
+    def to_record(self) -> Record:
+        return {"design": None}
+
+
+class FormulaEncoder(NamedTuple):
+    """The model's columns are made from a table's."""
+
+    design: Design
+
+    @property
+    def formula(self) -> str:
+        return self.design.formula
+
+    @property
+    def intercept(self) -> bool:
+        return self.design.terms.intercept
+
+    @property
+    def offsets(self) -> list[str]:
+        return self.design.offsets
+
+    @property
+    def is_a_curve(self) -> bool:
+        design = self.design
+        return len(design.columns(observed=False)) == 1 and bool(design.terms.terms) and not design.levels
+
+    def predictors(self, new: Any) -> Source:
+        design = self.design
+        table = reopen_table(row_as_table(new, design.columns(observed=False)), design, observed=False)
+        return modelled(table, design, observed=False)
+
+    def quick_predictors(self, new: Any) -> None:
+        return None
+
+    def observations(self, data: tuple[Any, ...], weights: Any = None, *, weighted: bool = False) -> Source:
+        if len(data) != 1 or weights is not None:
+            raise TypeError("A fit from a formula takes the data as one table, which holds any weights too.")
+        return modelled(reopen_table(data[0], self.design, observed=True), self.design, observed=True)
+
+    def file_pieces(self, path: str, *, weighted: bool) -> Iterator[tuple[Frame, object]]:
+        columns, weights = self.design.columns(observed=False), self.design.weights
+        stream = reopen_table(path, self.design, observed=False)
+        assert isinstance(stream, FileStream)
+        check_columns(columns, stream.names, path)
+        if not weighted or weights is None or weights not in stream.names:
+            return ((frame, None) for frame in stream.frames(columns))
+        frames = stream.frames(list(dict.fromkeys([*columns, weights])))
+        return ((frame, as_matrix(frame, "weights", [weights])) for frame in frames)
+
+    def inputs(self) -> dict[str, str]:
+        design, terms = self.design, self.design.terms
+        variables = zip(terms.variables, terms.variable_names, strict=True)
+        names = names_in(*(node for node, name in variables if name not in design.levels))
+        return {name: design.kinds[name] for name in names if design.kinds[name] in ("number", *TIME_KINDS)}
+
+    def input_rows(self, data: tuple[Any, ...], name: str) -> tuple[Source, int]:
+        alone = Design(f"0 ~ I({deparse(Name(name))})", [], kinds=self.design.kinds)
+        return modelled(reopen_table(data[0], self.design, observed=True), alone, observed=False), 0
+
+    def sweep(self, data: tuple[Any, ...], name: str, grid: np.ndarray, means: np.ndarray) -> np.ndarray:
+        """The columns that depend on `name` are averaged over some of the rows, at each value."""
+        design, terms, kind = self.design, self.design.terms, self.design.kinds[name]
+        moving = {place for place, node in enumerate(terms.variables) if name in names_in(node)}
+        affected = np.repeat([bool(moving & set(term)) for term in terms.terms], design.widths)
+        table = reopen_table(data[0], design, observed=False)
+        sample = glance(table, design.columns(observed=False), _some_complete_rows)
+        rows = np.tile(means, (len(grid), 1))
+        for row, value in zip(rows, grid, strict=True):
+            values = np.full(sample.rows, value)
+            if kind in TIME_KINDS:
+                values = (values * (86400e6 if kind == "date" else 1e6)).astype(np.int64).view("M8[us]")
+            columns = {**sample.columns, name: zoned(values) if kind == "zoned time" else values}
+            batch = design.encode(sample._replace(columns=columns), observed=False, drop=True)
+            row[affected] = np.nanmean(dense(batch.X), axis=0)[affected]
+        return rows
+
+    def shared_with(self, other: Encoder, schema: Schema) -> Encoder:
+        if other.offsets != self.offsets:
+            raise ValueError(_OTHER_OFFSETS)
+        if isinstance(other, FormulaEncoder) and not self.design.encodes_like(other.design):
+            raise ValueError(
+                "Cannot add moments whose formulas learned different levels or constants from their data. "
+                "Fit the data together: lm takes a folder or a list of files."
+            )
+        return self
+
+    def to_record(self) -> Record:
+        return {"design": self.design.to_record()}
+
+
+def read_encoder(record: Record, schema: Schema) -> Encoder:
+    if record["design"] is None:
+        return ArrayEncoder(schema)
+    design = Design.from_record(record["design"])
+    require(design.schema[:2] == schema[:2], "design")
+    return FormulaEncoder(design)
+
+
+def _some_complete_rows(chunk: Chunk) -> Chunk:
+    usable = np.flatnonzero(complete_rows(list(chunk.columns.values()), chunk.rows))
+    picked = usable[:: max(1, len(usable) // _AVERAGED_ROWS)]
+    return chunk._replace(
+        columns={name: take(column, picked) for name, column in chunk.columns.items()}, rows=len(picked)
+    )

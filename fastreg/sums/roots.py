@@ -1,0 +1,28 @@
+"""Square roots of sums of outer products, which may be singular. Covariances are kept as these."""
+
+import numpy as np
+
+from fastreg.sums.eliminate import in_float64, unaliased
+from fastreg.sums.sums import Sums
+
+_LEAST_EIGENVALUE = 1e-6  # leaves standard errors about nine digits
+
+
+def root_about(sums: Sums, origin: np.ndarray) -> np.ndarray | None:
+    """A lower triangle S, where S S' is the weighted sum of [1, x - origin] times its transpose.
+
+    None if the sums are in float64, and that is not enough.
+    """
+    p = sums.schema.p
+    root = np.zeros((p + 1, p + 1))
+    if not sums.nobs:
+        return root
+    if sums.extended:
+        factor = unaliased(sums, intercept=True)
+    elif (quick := in_float64(sums, rule=(0.0, 0.0), least=_LEAST_EIGENVALUE)) is not None:
+        factor = quick
+    else:
+        return None
+    root[:, 0] = np.append(1.0, (sums.means[:p] - origin) + sums.low_means[:p]) * sums.root_weight
+    root[1:, 1:] = factor.R.T
+    return root
