@@ -14,7 +14,7 @@ DATA = {name: RNG.normal(size=ROWS) for name in ("y", "y.1", "x", "g2", "onTRUE"
     "h": RNG.choice(["1", "12"], ROWS),
     "h1": RNG.choice(["1", "2"], ROWS),
     "k": RNG.choice(["a", "b", "b:x"], ROWS),
-    "m": RNG.choice(["1", "2", "2:h12", "[2]:h[12]"], ROWS),
+    "m": RNG.choice(["_", "2", "2:h12", "[2]:h[12]"], ROWS),
     "on": RNG.random(ROWS) < 0.5,
 }
 
