@@ -291,6 +291,7 @@ def test_moments_with_different_bases_do_not_add():
         ("y ~ poly(n, 3)", "more distinct values"),
         ("y ~ np.log(a)", "Did you mean 'log'"),
         ("y ~ eval('1')", r"eval\(\), which formulas do not have"),
+        ("y ~ log(a, raw = T)", r"the arguments are log\(x, base\)"),
         ("y ~ a | f", "fixed effects"),
         ("y ~ 2 * a", r"inside I\(\)"),
         ("y ~ my column", "backquotes"),

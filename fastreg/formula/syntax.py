@@ -78,7 +78,7 @@ class _Token(NamedTuple):
 
 
 class _Parser:
-    def __init__(self, text: str, switches: Container[tuple[str, str]]) -> None:
+    def __init__(self, text: str, switches: Container[str]) -> None:
         self.text, self.switches, self.at = text, switches, 0
         self.tokens: list[_Token] = []
         for match in _TOKEN.finditer(text):
@@ -151,7 +151,7 @@ class _Parser:
             if self.tokens[self.at].kind == "name" and self.tokens[self.at + 1].text == "=":
                 keyword, self.at = self.next, self.at + 2
                 value = self.expression(1, depth + 1)
-                if (function, keyword) in self.switches and value in (Name("T"), Name("F")):
+                if keyword in self.switches and value in (Name("T"), Name("F")):
                     value = Literal(value == Name("T"))
                 keywords.append((keyword, value))
             else:
@@ -159,8 +159,8 @@ class _Parser:
         return Call(function, tuple(arguments), tuple(keywords))
 
 
-def parse(formula: str, switches: Container[tuple[str, str]]) -> tuple[Node, Node]:
-    """The two sides of the tilde. T and F name columns, except for each (function, keyword) in `switches`."""
+def parse(formula: str, switches: Container[str]) -> tuple[Node, Node]:
+    """The two sides of the tilde. T and F name columns, except after a keyword in `switches`."""
     if not isinstance(formula, str):
         raise TypeError(f'formula is a {type(formula).__name__}. Pass text first, as in lm("y ~ x", data).')
     if len(formula) > MAX_LENGTH:

@@ -11,12 +11,9 @@ from fastreg.support.messages import suggestion
 _CLASSES = (Elementwise, Identity, Not, Log, Poly, Scale, FactorOf, AsFactor, Relevel, Contrasts)
 FUNCTIONS: dict[str, type[Function]] = {name: each for each in _CLASSES for name in each.names}
 FACTOR_FUNCTIONS = frozenset(name for name, each in FUNCTIONS.items() if each.makes_factor)
-# Each (function, parameter) that takes TRUE or FALSE.
+# The keywords that take TRUE or FALSE.
 SWITCHES = frozenset(
-    (name, parameter)
-    for name, each in FUNCTIONS.items()
-    for parameter, default in each.options.items()
-    if isinstance(default, bool)
+    keyword for each in _CLASSES for keyword, default in each.options.items() if isinstance(default, bool)
 )
 
 
