@@ -26,7 +26,7 @@ def fitted(condition, count=None):
 
 @pytest.mark.parametrize("condition", [1, 1e6])
 def test_the_same_bits_at_any_thread_count(condition):
-    assert len({fitted(condition, count) for count in (1, 2, 3, 16, None)}) == 1
+    assert len({fitted(condition, count) for count in (1, 2, 2.0, 3, 16, None)}) == 1
 
 
 def test_several_python_threads_at_once():
@@ -97,13 +97,30 @@ def test_a_fold_reports_the_first_error_in_order():
         ({"cpu.max": "max 100000", "a/cpu.max": "300000 100000", "a/b/cpu.max": "800000 100000"}, 3),
         ({"cpu/cpu.cfs_quota_us": "400000", "cpu/cpu.cfs_period_us": "100000"}, 4),
         ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 256),
+        ({"cpu/c/cpu.cfs_quota_us": "500000", "cpu/c/cpu.cfs_period_us": "100000"}, 5),
+        ({"cpu,cpuacct/c/d/cpu.cfs_quota_us": "600", "cpu,cpuacct/c/d/cpu.cfs_period_us": "100"}, 6),
+        ({"cpu/e/cpu.cfs_quota_us": "100000", "cpu/e/cpu.cfs_period_us": "100000"}, 256),
     ],
 )
 def test_container_quotas(files, cpus, tmp_path):
-    for name, text in {"membership": "0::/a/b", **files}.items():
+    for name, text in {"membership": "5:cpuset:/e\n4:cpu,cpuacct:/c/d\n0::/a/b", **files}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert threads.cpu_quota(tmp_path, tmp_path / "membership") == cpus
+
+
+@pytest.mark.parametrize("setting", ["", " ", "many", "1"])
+def test_any_numba_thread_setting(setting, monkeypatch):
+    expected, cpus = fitted(1), threads.usable_cpus()
+    monkeypatch.setenv("NUMBA_NUM_THREADS", setting)
+    assert threads.usable_cpus() == (1 if setting == "1" else cpus)
+    assert fitted(1) == expected
+
+
+@pytest.mark.parametrize("count", [0, 1.5, True, "2"])
+def test_a_wrong_thread_count(count):
+    with pytest.raises(ValueError, match=f"threads is {count!r}"):
+        fastreg.fit([1, 2, 3], [3, 5, 8], threads=count)
 
 
 def test_an_install_with_nowhere_to_write_imports_no_extras(tmp_path):

@@ -4,12 +4,13 @@ import functools
 import math
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import suppress
-from numbers import Integral
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
+
+from fastreg.support.checks import check_count
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -29,16 +30,8 @@ if hasattr(os, "register_at_fork"):
 @functools.cache
 def cpu_quota(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
     """The CPUs that control groups allow, as in a container."""
-    groups = (
-        [line.split(":", 2)[2] for line in membership.read_text().splitlines()] if membership.exists() else []
-    )
-    folders = {
-        root / folder.relative_to("/") for group in groups for folder in (Path(group), *Path(group).parents)
-    }
-    limits = [[folder / "cpu.max"] for folder in folders]
-    limits.append([root / "cpu/cpu.cfs_quota_us", root / "cpu/cpu.cfs_period_us"])
     allowed = _MOST_THREADS
-    for files in limits:
+    for files in _quota_files(root, membership):
         try:
             quota, period = map(int, " ".join(file.read_text() for file in files).split())
         except (OSError, ValueError):  # no such file, or a quota of "max"
@@ -48,17 +41,29 @@ def cpu_quota(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/pro
     return allowed
 
 
+def _quota_files(root: Path, membership: Path) -> Iterator[list[Path]]:
+    """The files that hold a quota and its period, for this process's groups and all that enclose them."""
+    for line in membership.read_text().splitlines() if membership.exists() else []:
+        _, controllers, path = line.split(":", 2)
+        group = Path(path.lstrip("/"))
+        for folder in (group, *group.parents):
+            if not controllers:  # version 2
+                yield [root / folder / "cpu.max"]
+            elif "cpu" in controllers.split(","):
+                for mount in {"cpu", controllers}:
+                    yield [root / mount / folder / f"cpu.cfs_{name}_us" for name in ("quota", "period")]
+
+
 def usable_cpus() -> int:
     """The least of the affinity mask, the quota, and NUMBA_NUM_THREADS, which joblib sets in its workers."""
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(cpus, cpu_quota(), int(os.environ.get("NUMBA_NUM_THREADS", cpus))))
+    with suppress(KeyError, ValueError):  # Numba, too, ignores a value that is not a number
+        cpus = min(cpus, int(os.environ["NUMBA_NUM_THREADS"]))
+    return max(1, min(cpus, cpu_quota()))
 
 
-def check_threads(threads: Any) -> None:
-    if not isinstance(threads, Integral) or int(threads) < 1:
-        raise ValueError(
-            f"threads is {threads!r}. Pass a whole number from 1 up, or None for every usable CPU."
-        )
+def check_threads(threads: object) -> int:
+    return check_count("threads", threads)
 
 
 def checkpoint() -> None:
@@ -70,6 +75,8 @@ def checkpoint() -> None:
 
 class _Fold(Generic[Item, Result]):
     """Threads take items in order, and whoever completes the next one in line merges it."""
+
+    total: Result  # once the first item is merged
 
     def __init__(
         self,
@@ -83,7 +90,6 @@ class _Fold(Generic[Item, Result]):
         self.taken = self.merged = 0
         self.ready: dict[int, Result] = {}
         self.errors: dict[int, Exception] = {}
-        self.total: Any = None
         self.abandoned = False
 
     def work(self) -> None:
@@ -98,11 +104,13 @@ class _Fold(Generic[Item, Result]):
         index = -1
         try:
             with self.taking:
-                index, item = self.taken, next(self.items, self)
-                if item is self:
+                index = self.taken
+                try:
+                    item = next(self.items)
+                except StopIteration:
                     return False
                 self.taken += 1
-            result = self.fn(item)  # type: ignore[arg-type]
+            result = self.fn(item)
             del item
             with self.merging:
                 self.ready[index] = result
@@ -125,14 +133,17 @@ def fold(
     merge: Callable[[Result, Result], Result],
     threads: int,
 ) -> Result:
-    """reduce(merge, map(fn, items)), with the same result or first error at any thread count."""
+    """reduce(merge, map(fn, items)), with the same result or first error at any thread count.
+
+    There must be at least one item.
+    """
     if threads == 1:
         return functools.reduce(merge, map(fn, items))
     job = _Fold(items, fn, merge, 2 * threads)
     helpers = []
     try:
         with suppress(RuntimeError):  # no thread can start, as after the main one has ended
-            for _ in range(min(threads, _MOST_THREADS) - 1):
+            for _ in range(min(int(threads), _MOST_THREADS) - 1):
                 helpers.append(_pool().submit(job.work))
         job.work()
         for helper in helpers:
