@@ -3,8 +3,6 @@
 Parsers that skip columns do not check that.
 """
 
-from typing import Any
-
 import numpy as np
 from numba import types
 
@@ -21,7 +19,7 @@ def _matches(_: Code, data: Pointer, at: Value, byte: Value) -> Value:
 
 
 @emitted(types.int64)
-def _count_bits(_: Code, bits: Value) -> Any:
+def _count_bits(_: Code, bits: Value) -> Value:
     return bits.apply("ctpop")
 
 
@@ -33,10 +31,11 @@ def delimit(data: np.ndarray, quotes: np.ndarray, end: int, separator: int, out:
     """
     count = separators = 0
     for gap in range(0, len(quotes) + 1, 2):
-        start, stop = quotes[gap - 1] if gap else 0, quotes[gap] if gap < len(quotes) else len(data)
+        start = quotes[gap - 1] if gap else 0
+        stop = quotes[gap] if gap < len(quotes) else len(data)
         for at in range(start, stop, _RUN):
             if at + _RUN <= len(data):
-                inside = -1 if at + _RUN <= stop else (1 << stop - at) - 1
+                inside = -1 if at + _RUN <= stop else (1 << (stop - at)) - 1
                 ends, marks = _matches(data, at, end) & inside, _matches(data, at, separator) & inside
             else:
                 ends = marks = 0
@@ -44,11 +43,12 @@ def delimit(data: np.ndarray, quotes: np.ndarray, end: int, separator: int, out:
                     ends |= (data[at + i] == end) << i
                     marks |= (data[at + i] == separator) << i
             while ends:
-                before = (ends & -ends) - 1
-                out[count, 0], out[count, 1] = (
-                    at + _count_bits(before),
-                    separators + _count_bits(marks & before),
-                )
-                count, separators, marks, ends = count + 1, 0, marks & ~before, ends & ends - 1
+                before = (ends & -ends) - 1  # the bits below the lowest that is set
+                out[count, 0] = at + _count_bits(before)
+                out[count, 1] = separators + _count_bits(marks & before)
+                count += 1
+                separators = 0
+                marks &= ~before
+                ends &= ends - 1  # clears that lowest bit
             separators += _count_bits(marks)
     return count

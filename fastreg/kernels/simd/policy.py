@@ -3,19 +3,25 @@
 import os
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import numba
 from llvmlite import binding
+from numba.core.base import BaseContext
+from numba.core.caching import FunctionCache
 from numba.core.codegen import get_host_cpu_features
+from numba.core.compiler import CompileResult
+from numba.core.dispatcher import Dispatcher
 
 _FEATURES = numba.config.CPU_FEATURES if numba.config.CPU_FEATURES is not None else get_host_cpu_features()
 
 
 def _lanes() -> int:
     """Doubles in a vector. FASTREG_LANES lets the tests run every width on any host."""
-    widest = "8" if "+avx512f" in _FEATURES else "4" if "+avx" in _FEATURES.split(",") else "2"
+    features, widest = _FEATURES.split(","), "2"
+    if "+avx" in features:
+        widest = "8" if "+avx512f" in features else "4"
     lanes = os.environ.get("FASTREG_LANES", widest)
     if lanes not in ("2", "4", "8"):
         raise ValueError(f"FASTREG_LANES is {lanes!r}. Set it to 2, 4 or 8, or unset it.")
@@ -43,18 +49,35 @@ def _build_id() -> str:
 
 _BUILD = _build_id()
 # No fastmath: it deletes NaN checks and compensated sums. Kernels allocate nothing, so they need no runtime.
-_FLAGS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+_FLAGS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+class _ForgivingCache(FunctionCache):
+    """The cache only saves time, so no fault in it may stop a fit."""
+
+    def load_overload(self, signature: object, context: BaseContext) -> CompileResult | None:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:  # a damaged pickle can raise anything
+            with suppress(OSError):
+                self.flush()  # saving reads the index first
+            return None
+
+    def save_overload(self, signature: object, compiled: CompileResult) -> None:
+        with suppress(Exception):  # a full disk, or a damaged index that cannot be replaced
+            super().save_overload(signature, compiled)
+
+
+def kernel(function: Callable[..., object]) -> Dispatcher:
     """A kernel that Python calls, always with the same types. It compiles on first use."""
     function.__qualname__ += f"_{_BUILD}"
-    try:
-        return numba.njit(function, nogil=True, cache=True, **_FLAGS)
-    except RuntimeError:  # no cache folder is writable
-        return numba.njit(function, nogil=True, **_FLAGS)
+    dispatcher = numba.njit(function, nogil=True, **_FLAGS)
+    with suppress(RuntimeError):  # no cache folder is writable
+        # This is all that cache=True does, and Numba has no public way to choose the class.
+        dispatcher._cache = _ForgivingCache(function)  # noqa: SLF001, RUF100
+    return dispatcher
 
 
-def helper(function: Callable[..., Any]) -> Any:
+def helper(function: Callable[..., object]) -> Dispatcher:
     """A function that only kernels call."""
     return numba.njit(function, no_cpython_wrapper=True, **_FLAGS)
