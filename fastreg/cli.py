@@ -7,9 +7,9 @@ import io
 import json
 import math
 import os
-import shutil
+import signal
 import sys
-import tempfile
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -20,6 +20,7 @@ import numpy as np
 
 import fastreg
 from fastreg import demo
+from fastreg.estimators.solvers.base import Solver
 from fastreg.inference.robust import KINDS
 from fastreg.minimise.optim import METHODS
 from fastreg.readers.files import Files, expand
@@ -31,7 +32,7 @@ from fastreg.results.fit import Fit
 from fastreg.sources.matrices import as_matrix
 from fastreg.sources.modelled import reopen_table
 from fastreg.support.messages import printable
-from fastreg.support.output import atomic_write
+from fastreg.support.output import atomic_write, held_back
 
 _DATA_HELP = "a CSV, TSV or Parquet file, a folder of them, or a quoted glob"
 _STATISTICS = ("sigma", "r2", "adj_r2", "fvalue", "f_pvalue", "loglik", "aic", "bic")
@@ -39,7 +40,7 @@ _STATISTICS = ("sigma", "r2", "adj_r2", "fvalue", "f_pvalue", "loglik", "aic", "
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        hint = " Put quotes around a glob or a formula." * message.startswith("unrecognized")
+        hint = " Put quotes around a glob or a formula." if message.startswith("unrecognized") else ""
         self.exit(2, f"fastreg: {printable(message)}.{hint} See {self.prog} --help.\n")
 
 
@@ -91,11 +92,10 @@ def _parser() -> _Parser:
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(
-            errors="backslashreplace"
-        )  # a name that the locale lacks must not lose the fit
+        # A name that the locale lacks must not lose the fit.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with warnings.catch_warnings(record=True) as caught:
+        with _unwinding_on_signals(), warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("default", fastreg.FitWarning)
             options.run(options)
         sys.stdout.flush()
@@ -115,7 +115,23 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _solver(options: argparse.Namespace) -> Any:
+@contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """Turn a request to stop into an exception, so that temporary files are removed."""
+
+    def stop(number: int, _: object) -> NoReturn:
+        raise SystemExit(128 + number)
+
+    with ExitStack() as restore:
+        if threading.current_thread() is threading.main_thread():
+            for number in signal.Signals:
+                # One that is ignored, as under nohup, stays so.
+                if number.name in ("SIGTERM", "SIGHUP") and signal.getsignal(number) is signal.SIG_DFL:
+                    restore.callback(signal.signal, number, signal.signal(number, stop))
+        yield
+
+
+def _solver(options: argparse.Namespace) -> Solver | None:
     if options.solver == "descent":
         return fastreg.GradientDescent(options.alpha, options.iterations)
     if options.alpha is not None or options.iterations is not None:
@@ -181,15 +197,6 @@ def _draw(fit: Fit, data: str, file: IO[bytes], kind: str) -> None:
     figure.savefig(file, format=kind)
 
 
-@contextmanager
-def _whole_stdout() -> Iterator[IO[bytes]]:
-    """Held back on disk, so that a bad row late in the input leaves no partial output."""
-    with tempfile.TemporaryFile() as spool:
-        yield spool
-        spool.seek(0)
-        shutil.copyfileobj(spool, sys.stdout.buffer)
-
-
 def _predict(options: argparse.Namespace) -> None:
     _check_outputs([options.output], [options.model, *expand(options.data)])
     if options.output and (is_parquet(options.output) or options.output.lower().endswith(".gz")):
@@ -208,7 +215,7 @@ def _predict(options: argparse.Namespace) -> None:
     check_columns(columns, stream.names, options.data)
     # The prefix also keeps a spreadsheet from taking a response's name for a formula.
     suffixes = [""] if schema.vector else [f"_{name}" for name in schema.response_names]
-    with atomic_write(options.output) if options.output else _whole_stdout() as output:
+    with atomic_write(options.output) if options.output else held_back(sys.stdout.buffer) as output:
         for index, frame in enumerate(stream.frames(columns)):
             if options.interval:
                 precision = weights and as_matrix(frame, "weights", [weights])

@@ -1,6 +1,9 @@
 import json
+import os
+import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -93,6 +96,35 @@ def test_bad_input_gives_one_line_and_no_output(run, arguments, message, tmp_pat
     assert message in err and err.count("\n") == 1
     assert sorted(path.name for path in tmp_path.iterdir()) == ["data.csv", "late.csv", "model.json"]
     assert (tmp_path / "data.csv").read_text() == TEXT
+
+
+@pytest.mark.skipif(os.name != "posix", reason="no /dev/stdout")
+@pytest.mark.parametrize("name", ["/dev/stdout", "/dev/fd/1"])
+def test_output_named_as_stdout_is_appended(name, tmp_path):
+    fastreg.lm("y ~ x", {"x": [1, 2, 3], "y": [2, 4, 6]}).save(tmp_path / "model.json")
+    (tmp_path / "new.csv").write_text("x\n5\n")
+    (tmp_path / "log").write_text("earlier\n")
+    arguments = ["predict", tmp_path / "model.json", tmp_path / "new.csv", "-o", name]
+    with open(tmp_path / "log", "a") as log:
+        subprocess.run([sys.executable, "-m", "fastreg", *arguments], stdout=log, check=True)
+    assert (tmp_path / "log").read_text() == "earlier\nfit\n10.0\n"
+
+
+@pytest.mark.skipif(os.name != "posix", reason="no such signals")
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+def test_a_signal_leaves_no_temporary_file(name, run, tmp_path):
+    assert run("fit", "data.csv", "y ~ x", "--save", "model.json")[0] == 0
+    assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+    (tmp_path / "out.csv").write_text("earlier")
+    script = f"""import signal, sys, fastreg.cli
+signal.signal(signal.{name}, signal.SIG_DFL)
+fastreg.Fit.predict = lambda *_: signal.raise_signal(signal.{name})
+fastreg.cli.main(sys.argv[1:])"""
+    arguments = ["predict", tmp_path / "model.json", tmp_path / "data.csv", "-o", tmp_path / "out.csv"]
+    code = subprocess.call([sys.executable, "-c", script, *arguments], cwd=Path(__file__).parents[1])
+    assert code == 128 + signal.Signals[name]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["data.csv", "model.json", "out.csv"]
+    assert (tmp_path / "out.csv").read_text() == "earlier"
 
 
 def test_the_module_runs_as_a_program():
