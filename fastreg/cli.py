@@ -23,11 +23,10 @@ from fastreg import demo
 from fastreg.estimators.solvers.base import Solver
 from fastreg.inference.robust import KINDS
 from fastreg.minimise.optim import METHODS
-from fastreg.readers.files import Files, expand
+from fastreg.readers.files import FileStream, expand
 from fastreg.readers.files.common import polars
-from fastreg.readers.files.parquet import is_parquet
+from fastreg.readers.files.paths import is_parquet
 from fastreg.readers.frames import check_columns
-from fastreg.readers.streams import FileStream
 from fastreg.results.fit import Fit
 from fastreg.sources.matrices import as_matrix
 from fastreg.sources.modelled import reopen_table
@@ -205,7 +204,7 @@ def _predict(options: argparse.Namespace) -> None:
     schema = fit.moments._schema
     if schema.design is None:
         columns = list(schema.predictor_names)
-        stream: Any = FileStream(Files(options.data, columns, numeric=columns, gaps=True), None)
+        stream: Any = FileStream(options.data, columns, numeric=columns, gaps=True)
     else:
         columns, stream = schema.design.columns(False), reopen_table(options.data, schema.design, False)
     weights = schema.design and schema.design.weights

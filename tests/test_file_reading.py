@@ -10,7 +10,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from fastreg.readers.files import Files, parquet, records
+from fastreg.readers.files import FileStream, parquet_file, records
 from fastreg.readers.files.common import MixedColumnError
 
 pl = pytest.importorskip("polars")
@@ -36,14 +36,14 @@ def save(request, tmp_path, monkeypatch):
 
 
 def read(path, columns="yxg", **options):
-    files = Files(path, columns, **options)
+    files = FileStream(path, columns, **options)
     pieces = list(files.pieces(columns))
     assert sum(piece.size for piece in pieces) == files.size
-    return pl.concat(piece.read() for piece in pieces)
+    return pl.concat((piece.read() for piece in pieces), how="vertical_relaxed")
 
 
 def places(path, columns):
-    pieces = Files(path, columns).pieces(columns)
+    pieces = FileStream(path, columns).pieces(columns)
     return [piece.locate(row) for piece in pieces for row in range(piece.read().height)]
 
 
@@ -73,7 +73,7 @@ SAVED = {
 def test_saved_forms_give_the_clean_rows(save, form):
     path = save(SAVED[form])
     assert read(path).rows() == ROWS
-    assert Files(path, ["y"]).names == ["y", "x", "g"]
+    assert FileStream(path, ["y"]).names == ["y", "x", "g"]
 
 
 @pytest.mark.parametrize("spelling", ["NA", "N/A", "NaN", "nan", "null", "#N/A", "None", ".", " na "])
@@ -109,7 +109,8 @@ def test_text_columns_keep_their_spelling(save):
     ],
 )
 def test_type_comes_from_the_first_values(save, cell, value):
-    *missing, found = read(save("y,x\n" + "1,NA\n" * 50 + f"1,{cell}\n"), "yx")["x"]
+    frames = FileStream(save("y,x\n" + "1,NA\n" * 50 + f"1,{cell}\n"), "yx").frames(["y", "x"])
+    *missing, found = (each for frame in frames for each in frame.data["x"])
     assert missing == [None] * 50
     assert (found, type(found)) == (value, type(value))
 
@@ -178,10 +179,10 @@ def test_stray_quotes_lose_no_rows(save):
 
 
 def test_header_search(save):
-    assert Files(save("Model of x, y\ny,,\n" + CLEAN), ["y"]).names == ["y", "x", "g"]
-    assert Files(save("Title\n" + CLEAN), ["typo"]).names == ["y", "x", "g"]
-    assert Files(save("Title\n" + CLEAN), []).names == ["y", "x", "g"]
-    assert Files(save('y,"two\nlines"\n1,2\n'), ["y"]).names == ["y", "two\nlines"]
+    assert FileStream(save("Model of x, y\ny,,\n" + CLEAN), ["y"]).names == ["y", "x", "g"]
+    assert FileStream(save("Title\n" + CLEAN), ["typo"]).names == ["y", "x", "g"]
+    assert FileStream(save("Title\n" + CLEAN), []).names == ["y", "x", "g"]
+    assert FileStream(save('y,"two\nlines"\n1,2\n'), ["y"]).names == ["y", "two\nlines"]
     assert read(save("y,2019\n1,2\n"), ["2019"]).rows() == [(2.0,)]
     assert read(save(",g\na,g\nb,h\n"), "g").rows() == [("g",), ("h",)]
 
@@ -209,7 +210,7 @@ def test_gzip(save):
 
 
 def test_pieces_repeat_and_read_on_threads(save):
-    files = Files(save("y,x\n" + "".join(f"{i},0\n" for i in range(300))), "y")
+    files = FileStream(save("y,x\n" + "".join(f"{i},0\n" for i in range(300))), "y")
     with ThreadPoolExecutor(4) as pool:
         for _ in range(2):
             frames = pool.map(lambda piece: piece.read(), files.pieces(["y"]))
@@ -229,21 +230,21 @@ def test_folders_globs_and_lists(save):
 @pytest.mark.parametrize("name", ["absent.csv", "*.csv", ""])
 def test_missing_files(tmp_path, name):
     with pytest.raises(FileNotFoundError, match=tmp_path.name):
-        Files(tmp_path / name, "y")
+        FileStream(tmp_path / name, "y")
 
 
 @pytest.mark.parametrize("arrow", [True, False])
 @pytest.mark.parametrize("group", [3, 20, 100])
 def test_parquet_streams_any_row_groups(tmp_path, monkeypatch, group, arrow):
-    monkeypatch.setattr(parquet, "PIECE_BYTES", 200)
-    monkeypatch.setattr(parquet, "GROUP_BYTES", 1000)
+    monkeypatch.setattr(parquet_file, "PIECE_BYTES", 200)
+    monkeypatch.setattr(parquet_file, "GROUP_BYTES", 1000)
     if not arrow:
-        monkeypatch.setattr(parquet, "find_spec", lambda name: None)
+        monkeypatch.setattr(parquet_file, "find_spec", lambda name: None)
     path = tmp_path / "a[1].parquet"
     frame = pl.DataFrame({"g": ["NA", None] * 55, "unused": 0, "y": range(2**60, 2**60 + 110)})
     frame.write_parquet(path, row_group_size=group)
     assert read(path, "yg").equals(frame["y", "g"])
-    assert max(piece.read().height for piece in Files(path, "").pieces("yg")) <= 8
+    assert max(piece.read().height for piece in FileStream(path, "").pieces("yg")) <= 8
     assert places(path, "yg") == [f"{path}, row {row}" for row in range(1, 111)]
 
 

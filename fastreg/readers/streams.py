@@ -1,28 +1,46 @@
-"""Tables that arrive as a series of frames: files and lazy queries. sources/dask.py adds Dask's."""
+"""Tables that arrive as a series of frames: files and lazy queries. dask.py adds Dask's."""
 
 from __future__ import annotations
 
 import os
+import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
-from dataclasses import replace
-from functools import partial
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from fastreg.data.source import Result
-from fastreg.readers.files import Files, Piece
 from fastreg.readers.frames import Frame
 from fastreg.support import threads
+from fastreg.support.forks import claim_polars
 from fastreg.support.optional import require
+
+if TYPE_CHECKING:
+    from polars import DataFrame, LazyFrame
 
 _MOST_READERS = 3  # pieces in flight, which bounds the memory. Polars parses each on all its own threads.
 _LAZY_VALUES = 1 << 21
+_LAZY_POLARS = (1, 37, 1)  # before it, a query that fails part of the way through seems just to end
 
 
-def is_path(data: Any) -> bool:
+def is_path(data: object) -> bool:
     paths = data if isinstance(data, list | tuple) and data else [data]
     return all(isinstance(path, str | os.PathLike) for path in paths)
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Consecutive rows of one file or query.
+
+    size : the bytes that it accounts for.
+    read : parses the rows, on any thread.
+    locate : where one of those rows stands in the file. Slow, so for error messages only.
+    """
+
+    size: int
+    read: Callable[[], DataFrame]
+    locate: Callable[[int], str]
 
 
 class Stream:
@@ -48,8 +66,12 @@ class PieceStream(Stream):
     def pieces(self, columns: list[str]) -> Iterator[Piece]:
         raise NotImplementedError
 
+    def end_pass(self) -> None:
+        """Called once every piece is read, to report what no one piece could show."""
+
     def frames(self, columns: list[str]) -> Iterator[Frame]:
-        return map(_frame, self._with_progress(self.pieces(columns)))
+        yield from map(_frame, self._with_progress(self.pieces(columns)))
+        self.end_pass()
 
     def fold(
         self, columns: list[str], fn: Callable[[Frame], Result], merge: Callable[[Result, Result], Result]
@@ -58,12 +80,14 @@ class PieceStream(Stream):
         readers = min(self.threads or threads.usable_cpus() + 1, _MOST_READERS)
         pieces = self._with_progress(self.pieces(columns))
         try:
-            return threads.fold(pieces, lambda piece: fn(_frame(piece)), merge, readers)
+            total = threads.fold(pieces, lambda piece: fn(_frame(piece)), merge, readers)
         except Exception:
             pieces.close()  # takes the bar down before the message is shown
             raise
+        self.end_pass()
+        return total
 
-    def _with_progress(self, pieces: Iterable[Piece]) -> Any:
+    def _with_progress(self, pieces: Iterable[Piece]) -> Generator[Piece, None, None]:
         if not (sys.stderr and sys.stderr.isatty()):
             yield from pieces
             return
@@ -78,34 +102,24 @@ def _frame(piece: Piece) -> Frame:
     return Frame(piece.read(), piece.locate)
 
 
-class FileStream(PieceStream):
-    def __init__(self, files: Files, threads: int | None) -> None:
-        self.files, self.threads, self.names, self.size = files, threads, files.names, files.size
-        self._first: dict[tuple[str, ...], Any] = {}
-
-    def head(self, columns: list[str]) -> Frame:
-        piece = next(self.pieces(columns))
-        self._first = {tuple(columns): (frame := piece.read())}  # the next pass need not read it again
-        return Frame(frame, piece.locate)
-
-    def pieces(self, columns: list[str]) -> Iterator[Piece]:
-        pieces = self.files.pieces(columns)
-        if tuple(columns) in self._first:
-            yield replace(next(pieces), read=partial(self._first.pop, tuple(columns)))
-        yield from pieces
-
-
 class LazyStream(PieceStream):
     """A Polars LazyFrame. The query runs once for each pass."""
 
-    def __init__(self, query: Any, threads: int | None) -> None:
+    def __init__(self, query: LazyFrame, threads: int | None) -> None:
+        version = sys.modules["polars"].__version__
+        if tuple(map(int, re.findall(r"\d+", version)[:3])) < _LAZY_POLARS:
+            raise ImportError(
+                f"Polars {version} can hide an error in a lazy query, and so lose rows. "
+                "Call .collect() on it first, or run: pip install --upgrade polars"
+            )
+        claim_polars()
         self.query, self.threads = query, threads
         self.names = query.collect_schema().names()
 
     def head(self, columns: list[str]) -> Frame:
         return Frame(self._select(columns).head(1 << 13).collect())
 
-    def _select(self, columns: list[str]) -> Any:
+    def _select(self, columns: list[str]) -> LazyFrame:
         return self.query.select(sys.modules["polars"].selectors.by_name(columns or self.names[:1]))
 
     def pieces(self, columns: list[str]) -> Iterator[Piece]:
@@ -117,5 +131,5 @@ class LazyStream(PieceStream):
             yield _loaded(query.head(0).collect(), 0)
 
 
-def _loaded(frame: Any, start: int) -> Piece:
-    return Piece(frame.estimated_size(), lambda: frame, lambda row: f"row {start + row}")
+def _loaded(frame: DataFrame, start: int) -> Piece:
+    return Piece(int(frame.estimated_size()), lambda: frame, lambda row: f"row {start + row}")

@@ -9,18 +9,19 @@ from functools import partial
 from typing import Any
 
 from fastreg.data.batch import Batch
-from fastreg.data.columns import Chunk
+from fastreg.data.columns import FACTOR_KINDS, Chunk
 from fastreg.data.source import COLUMN_VIEWS, Result, Slices, Source, fold_slices, sample_rows, split_rows
 from fastreg.formula.design import Design, UnseenLevelError
-from fastreg.formula.evaluate import FACTOR_FUNCTIONS
+from fastreg.formula.evaluate import FACTOR_FUNCTIONS, bind
 from fastreg.formula.learning import TooFewValuesError, learn_constants, with_levels
-from fastreg.formula.syntax import Call, Name, names_in
+from fastreg.formula.syntax import Call, Name, Node, names_in, walk
 from fastreg.formula.terms import Terms
 from fastreg.readers.dask import DaskStream
-from fastreg.readers.files import Files
+from fastreg.readers.files import FileStream
 from fastreg.readers.files.common import MixedColumnError
+from fastreg.readers.files.numerals import is_canonical
 from fastreg.readers.frames import Frame, check_columns, is_frame
-from fastreg.readers.streams import FileStream, LazyStream, Stream, is_path
+from fastreg.readers.streams import LazyStream, Stream, is_path
 from fastreg.sums.precision import measure
 from fastreg.sums.sums import Moments
 from fastreg.support.optional import is_instance
@@ -41,18 +42,33 @@ def measure_formula(draft: Design, data: Any, drop: bool, threads: int | None) -
     # Clusters are only told apart, so any labels will do, unless the model uses that column too.
     used = {*names_in(*terms.variables, *terms.offsets, *terms.responses), *numeric}
     in_dot = terms.dotted and draft.cluster not in terms.mentioned
-    text = set() if in_dot else {draft.cluster or ""} - used
+    clusters = {draft.cluster or ""}
+    if not in_dot:
+        may_be_text |= clusters - used
+    labels = clusters | _factor_columns(*terms.variables)
+    text: set[str] = set()
+    numerals: set[str] = set()
     while True:
-        table = open_table(data, terms.mentioned + extra, text, numeric, threads)
+        table = open_table(
+            data, terms.mentioned + extra, text, numeric, threads, labels=labels, numerals=numerals
+        )
         check_columns(terms.mentioned + extra, table.names)
         design = replace(draft, dot=Terms(draft.formula, table.names).dot if terms.dotted else [], learned={})
         try:
             return _measure(table, design, drop, threads)
         except MixedColumnError as error:
-            # A column inside factor() is read as numbers, which sort as numbers, unless it holds words too.
-            if error.column not in may_be_text - text:
+            # Labels are read as numbers, which sort as numbers, unless some are too long or are words.
+            wider = numerals if error.too_long else text
+            if error.column not in may_be_text - wider:
                 raise
-            text.add(error.column)
+            wider.add(error.column)
+
+
+def _factor_columns(*nodes: Node) -> set[str]:
+    """The columns whose own values are levels, as in factor(g) but not factor(x > 0)."""
+    calls = (part for node in nodes for part in walk(node) if isinstance(part, Call))
+    arguments = (bind(call)["x"] for call in calls if call.function in FACTOR_FUNCTIONS)
+    return {argument.name for argument in arguments if isinstance(argument, Name)}
 
 
 def _measure(table: Table, design: Design, drop: bool, threads: int | None) -> tuple[Source, Moments]:
@@ -74,14 +90,17 @@ def open_table(
     numeric: Collection[str],
     threads: int | None,
     gaps: bool = False,
+    *,
+    labels: Collection[str] = (),
+    numerals: Collection[str] = (),
 ) -> Table:
-    """The other arguments tell a text file's header and types; see Files."""
+    """The other arguments tell a file's header and types; see FileStream."""
     if isinstance(data, Frame | Stream):
         return data
     if is_frame(data):
         return Frame(data)
     if is_path(data):
-        return FileStream(Files(data, mentioned, text, numeric, gaps), threads)
+        return FileStream(data, mentioned, text, numeric, gaps, threads, labels=labels, numerals=numerals)
     if is_instance(data, "polars", "LazyFrame"):
         return LazyStream(data, threads)
     if is_instance(data, "dask.dataframe", "DataFrame"):
@@ -94,9 +113,27 @@ def open_table(
 
 def reopen_table(data: Any, design: Design, observed: bool) -> Table:
     """New data for a fitted design. A file's columns are read as the kinds that they had in the fit."""
-    columns = design.columns(observed)
-    text = [name for name in columns if design.kinds.get(name, "label") == "label"]
-    return open_table(data, columns, text, [name for name in columns if name not in text], None, gaps=True)
+    columns, terms = design.columns(observed), design.terms
+    if not is_path(data):
+        return open_table(data, columns, (), (), None)
+    levels = {
+        name: design.levels[variable]
+        for variable, node in zip(terms.variable_names, terms.variables, strict=True)
+        if variable in design.levels
+        for name in ([node.name] if isinstance(node, Name) else _factor_columns(node))
+    }
+    text, numeric, numerals = [], [], []
+    for name in columns:
+        kind = design.kinds.get(name)
+        # 7.0 names the level 7 only if every level is a number. A column with no kind is the cluster.
+        numbered = name in levels and all(map(is_canonical, levels[name]))
+        if kind is None or (kind in FACTOR_KINDS and numbered):
+            numerals.append(name)
+        elif kind == "label":
+            text.append(name)
+        else:
+            numeric.append(name)
+    return open_table(data, columns, text, numeric, None, gaps=True, labels=levels, numerals=numerals)
 
 
 def _scan(

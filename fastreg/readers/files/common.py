@@ -1,33 +1,46 @@
 """What the readers of every format share."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from types import ModuleType
 
 from fastreg.support.optional import require
 
+TOO_LONG = (
+    "is too long to be a number beside the column's other values without losing digits. "
+    "Use the column only as labels, in factor() or as the cluster"
+)
+
 
 class MixedColumnError(ValueError):
-    """A cell does not fit its column's type. The column can still be read as text."""
+    """A value does not fit its column's type.
 
-    column = ""
+    The column can still be read as numerals if that value is only `too_long`, and otherwise as text.
+    """
+
+    def __init__(self, message: str, column: str = "", too_long: bool = False) -> None:
+        super().__init__(message)
+        self.column, self.too_long = column, too_long
 
 
 @dataclass(frozen=True)
-class Piece:
-    """Consecutive rows of one file.
+class Roles:
+    """What the caller needs of columns. Others take the type that their values suggest.
 
-    size : the bytes on disk that it accounts for.
-    read : parses the rows into a Polars frame, on any thread.
-    locate : where a row of that frame stands in the file. Slow, so for error messages only.
+    mentioned : asked for by name.
+    text : read as text, whatever they hold.
+    numeric : must not be text.
+    labels : their values are told apart, so none may be rounded.
+    numerals : read as text, in which each number has its canonical spelling if they hold numbers.
     """
 
-    size: int
-    read: Callable[[], Any]
-    locate: Callable[[int], str]
+    mentioned: set[str]
+    text: set[str]
+    numeric: set[str]
+    labels: set[str]
+    numerals: set[str]
 
 
-def polars() -> Any:
+def polars() -> ModuleType:
     return require("polars", "Reading files", "polars pyarrow tqdm")
 
 

@@ -5,11 +5,13 @@ import csv
 import gzip
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from io import BufferedIOBase
 from itertools import islice
+
+from fastreg.readers.files.common import position
 
 # Tab is first so that it wins when there is one column, whose commas then belong to its values.
 SEPARATORS = "\t,;|"
@@ -33,6 +35,9 @@ class Layout:
         """The number of fields up to the last named one."""
         return max((i + 1 for i, name in enumerate(self.fields) if name), default=0)
 
+    def positions(self, columns: Iterable[str]) -> list[int]:
+        return [position(self.path, self.fields, name) for name in columns]
+
     def locate(self, offset: int) -> str:
         """Name the line that holds `offset`. Counting only now spares sound files a pass."""
         line = 1
@@ -48,7 +53,8 @@ def opened(path: str) -> Iterator[tuple[BufferedIOBase, BufferedIOBase]]:
     """The file's uncompressed bytes, and the file on disk."""
     try:
         with open(path, "rb") as disk:
-            yield gzip.GzipFile(fileobj=disk) if path.lower().endswith(".gz") else disk, disk
+            stream = gzip.GzipFile(fileobj=disk) if path.lower().endswith(".gz") else disk
+            yield stream, disk
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise ValueError(f"{path} is truncated, damaged or not a gzip file ({error}).") from None
     except PermissionError:
@@ -92,8 +98,8 @@ def find_layout(path: str, mentioned: set[str]) -> Layout:
             fields = [field.strip() for field in next(reader)]
         except csv.Error:
             fields = []
-        *_, (_, end) = islice(lines(start), reader.line_num)
-        return Layout(path, newline, separator, fields, end)
+        ends = [end for _, end in islice(lines(start), reader.line_num)]
+        return Layout(path, newline, separator, fields, ends[-1])
 
     def named(layout: Layout) -> int:
         return len(mentioned.intersection(layout.fields))

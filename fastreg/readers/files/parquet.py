@@ -1,141 +1,152 @@
-"""Streaming Parquet files.
+"""Streaming Parquet files, so that a column means the same in all of them."""
 
-Polars is the faster reader, but it loads all of a row group to give any row of it, and does not tell where
-row groups end. So pyarrow, where it is installed, finds them and streams those that are too large.
-"""
+from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import partial
-from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING
 
-from fastreg.readers.files.common import Piece, polars, polars_errors, position
-from fastreg.support.optional import require
+from fastreg.readers.files.common import TOO_LONG, MixedColumnError, Roles, polars
+from fastreg.readers.files.numerals import canonical_text, exact_numbers, rounded_rows
+from fastreg.readers.files.parquet_file import ParquetFile
+from fastreg.readers.streams import Piece
 
-PIECE_BYTES = 1 << 25  # of decoded values
-GROUP_BYTES = 3 << 25  # the most of one row group that Polars may load
+if TYPE_CHECKING:
+    from polars import DataFrame, DataType, Series
 
-Batch = tuple[int, Callable[[], Any]]  # a number of rows, and how to get them
+    Conversion = Callable[[Series], Series]
 
-
-def is_parquet(path: str) -> bool:
-    return path.lower().endswith((".parquet", ".pq", ".parq"))
+_MOST_CATEGORIES = 1 << 16  # more are IDs, which need no order and would be slow to list for each batch
 
 
 class ParquetFiles:
-    """Files that share column names. Values arrive as stored, as they would from a frame in memory."""
+    """Files that share column names. Values arrive as they would from the frame that was saved."""
 
-    def __init__(self, paths: list[str]) -> None:
-        self._schemas = []
-        for path in paths:
-            with _reading(path):
-                self._schemas.append((path, _scan(path).collect_schema()))
-        self.names: list[str] = self._schemas[0][1].names()
+    def __init__(self, paths: list[str], roles: Roles) -> None:
+        self._files, self._roles = list(map(ParquetFile, paths)), roles
+        self._conversions: dict[str, Conversion] = {}
+        first = self._files[0]
+        self.names = [name for name in first.names if name not in first.index or name in roles.mentioned]
 
-    def pieces(self, columns: tuple[str, ...], text: set[str], numeric: set[str]) -> Iterator[Piece]:
-        types = {name: self._pin(name, name in text, name in numeric) for name in columns}
-        for path, _ in self._schemas:
-            with _reading(path):
-                total = _scan(path).select(polars().len()).collect().item()
-                size, start, counted = os.path.getsize(path), 0, 0
-                for rows, load in _batches(path, columns, total):
+    def pieces(self, columns: tuple[str, ...]) -> Iterator[Piece]:
+        for name in columns:
+            if name not in self._conversions:
+                self._conversions[name] = self._conversion(name)
+        conversions = {name: self._conversions[name] for name in columns}
+        for file in self._files:
+            # A frame needs a column in order to have a height.
+            wanted = conversions or {file.names[0]: _as_stored}
+            with file.reading():
+                total, size, start, counted = file.rows(), os.path.getsize(file.path), 0, 0
+                for rows, load in file.runs(tuple(wanted), total):
                     reached = size * (start + rows) // total if total else size
-                    yield Piece(
-                        reached - counted, partial(_read, path, load, types), partial(_locate, path, start)
-                    )
+                    read = partial(_read, file, load, wanted)
+                    yield Piece(reached - counted, read, partial(_locate, file.path, start))
                     start, counted = start + rows, reached
 
-    def _pin(self, name: str, text: bool, numeric: bool) -> Any:
-        """The one type that holds the column's values in every file."""
-        pl, stored = polars(), {}
-        for path, schema in self._schemas:
-            position(path, schema.names(), name)
-            dtype = schema[name]
-            if dtype.is_nested() or dtype == pl.Binary or (numeric and _is_text(dtype)):
-                wanted = "numbers" if numeric else "numbers, labels or dates"
-                raise ValueError(f"{path}, column {name!r}: it is stored as {dtype}, but must hold {wanted}.")
-            if dtype != pl.Null:
-                stored[dtype] = path
-        if len(stored) == 1 and not any(dtype in (pl.Decimal, pl.Categorical) for dtype in stored):
-            [dtype] = stored
-            # An Enum is already labels, and gives their order.
-            return pl.String if text and dtype != pl.Enum else dtype
-        if text or (stored and all(map(_is_text, stored))):
-            return pl.String
+    def _conversion(self, name: str) -> Conversion:
+        """What makes the column's values of one sort in every file."""
+        pl, roles, stored = polars(), self._roles, self._stored_types(name)
+        if name in roles.text or name in roles.numerals:
+            return canonical_text
+        if name not in roles.numeric and (categories := self._categories(name)) is not None:
+            return partial(_as_categories, categories)
         if all(dtype.is_numeric() for dtype in stored):
-            return pl.Float64
+            return partial(_as_numbers, exact=name in roles.labels)
+        if len(stored) == 1 and pl.Categorical not in list(stored):
+            [dtype] = stored
+            return partial(_as_type, dtype)
+        if all(dtype == pl.Datetime for dtype in stored):
+            zoned = {getattr(dtype, "time_zone", None) is not None for dtype in stored}
+            if len(zoned) == 1:
+                return _as_stored
+        elif all(map(_is_text, stored)) or (name in roles.labels and pl.Datetime not in list(stored)):
+            return canonical_text
         found = " but ".join(f"{dtype} in {path}" for dtype, path in stored.items())
         raise ValueError(f"Column {name!r} is stored as {found}. Give it one type in every file.")
 
+    def _stored_types(self, name: str) -> dict[DataType, str]:
+        """The column's types, each with a file that has it."""
+        pl, numeric, stored = polars(), name in self._roles.numeric, {}
+        for file in self._files:
+            dtype = file.dtype(name)
+            if dtype.is_nested() or dtype == pl.Binary or (numeric and _is_text(dtype)):
+                wanted = "numbers" if numeric else "numbers, labels or dates"
+                raise ValueError(
+                    f"{file.path}, column {name!r}: it is stored as {dtype}, but must hold {wanted}."
+                )
+            if dtype != pl.Null:
+                stored[dtype] = file.path
+        return stored
 
-def _is_text(dtype: Any) -> bool:
+    def _categories(self, name: str) -> Series | None:
+        """The column's categories in order, if its writer gave it any."""
+        pl, listed, unlisted = polars(), [], []
+        for file in self._files:
+            dtype = file.dtype(name)
+            if isinstance(dtype, pl.Enum):
+                listed.append(dtype.categories)
+            elif name in file.categorical and _is_text(dtype):
+                listed.append(file.categories(name))
+            elif name in file.categorical and dtype != pl.Null:
+                with file.reading():
+                    unlisted += [load()[name].unique() for _, load in file.runs((name,), file.rows())]
+        # A file may lack some categories, so the fullest list leads.
+        listed.sort(key=len, reverse=True)
+        if unlisted:
+            values = pl.concat([each.to_frame() for each in unlisted], how="vertical_relaxed")[name]
+            listed.append(canonical_text(values.sort()))
+        if not listed:
+            return None
+        categories = pl.concat(listed).drop_nulls().unique(maintain_order=True)
+        return categories if len(categories) <= _MOST_CATEGORIES else None
+
+
+def _is_text(dtype: DataType) -> bool:
     pl = polars()
     return dtype in (pl.String, pl.Categorical, pl.Enum)
 
 
-@contextmanager
-def _reading(path: str) -> Iterator[None]:
-    # The last two are pyarrow's.
-    errors: tuple[type[BaseException], ...] = (*polars_errors(), ValueError, NotImplementedError)
-    try:
-        yield
-    except errors as error:
-        cause = str(error).partition("\n")[0]
-        raise ValueError(f"{path} cannot be read as Parquet: {cause}") from None
+def _as_stored(column: Series) -> Series:
+    return column
 
 
-def _scan(path: str) -> Any:
-    return polars().scan_parquet(os.path.abspath(path), glob=False, hive_partitioning=False)
+def _as_type(dtype: DataType, column: Series) -> Series:
+    return column.cast(dtype)
 
 
-def _batches(path: str, columns: tuple[str, ...], total: int) -> Iterator[Batch]:
-    """All the rows, in one batch or more."""
-    pl, row_bytes = polars(), 8 * len(columns)
-    step = 1 << max(PIECE_BYTES // row_bytes, 1).bit_length() - 1  # a power of two, as most row groups are
-
-    def sliced(start: int, stop: int) -> Iterator[Batch]:
-        for first in range(start, stop, step) if total else [0]:
-            rows = min(step, stop - first)
-            yield rows, _scan(path).select(pl.selectors.by_name(columns)).slice(first, rows).collect
-
-    if not total or not find_spec("pyarrow"):
-        yield from sliced(0, total)
-        return
-    arrow = require("pyarrow.parquet", "Reading large row groups")
-    with open(path, "rb") as disk:
-        file = arrow.ParquetFile(disk, buffer_size=1 << 16, pre_buffer=False)
-        start = stop = 0  # small row groups gather here until they fill a piece
-        for index in range(file.num_row_groups):
-            group = file.metadata.row_group(index)
-            share = group.total_byte_size * len(columns) / group.num_columns
-            huge = max(group.num_rows * row_bytes, share) > GROUP_BYTES
-            if huge or stop - start + group.num_rows > step:
-                yield from sliced(start, stop)
-                start = stop
-            stop += group.num_rows
-            if huge:
-                for batch in file.iter_batches(max(step // 2, 1), [index], list(columns)):
-                    yield batch.num_rows, partial(pl.from_arrow, batch)
-                start = stop
-        yield from sliced(start, stop)
+def _as_categories(categories: Series, column: Series) -> Series:
+    pl, text = polars(), canonical_text(column)
+    # Later row groups may bring more.
+    known = pl.concat([categories, text.drop_nulls().unique().sort()]).unique(maintain_order=True)
+    return text.cast(pl.Enum(known))
 
 
-def _read(path: str, load: Callable[[], Any], types: dict[str, Any]) -> Any:
-    with _reading(path):
+def _as_numbers(column: Series, exact: bool) -> Series:
+    """Each file keeps its own type, as no one type holds both long integers and fractions."""
+    pl = polars()
+    if column.dtype == pl.Null:
+        return column.cast(pl.Float64)
+    if not (column.dtype.is_decimal() or column.dtype == pl.Int128):
+        return column
+    if not exact:
+        return column.cast(pl.Float64)
+    numerals = column.cast(pl.String)
+    numbers = exact_numbers(numerals, numerals.cast(pl.Float64))
+    if len(rows := rounded_rows(numerals, numbers)):
+        raise MixedColumnError(f"{numerals[rows[0]]} {TOO_LONG}.", column.name, too_long=True)
+    return numbers
+
+
+def _read(file: ParquetFile, load: Callable[[], DataFrame], conversions: dict[str, Conversion]) -> DataFrame:
+    with file.reading():
         frame = load()
-        return polars().DataFrame({name: _cast(frame[name], dtype) for name, dtype in types.items()})
-
-
-def _cast(column: Any, dtype: Any) -> Any:
-    pl, cast = polars(), column.cast(dtype)
-    if dtype != pl.String:
-        return cast
-    # Labels are spelled as in R, so that a file of integers and one of floats agree.
-    if column.dtype.is_float():
-        return column.fill_nan(None).cast(dtype).str.strip_suffix(".0")
-    return cast.str.to_uppercase() if column.dtype == pl.Boolean else cast
+    try:
+        return polars().DataFrame({name: convert(frame[name]) for name, convert in conversions.items()})
+    except MixedColumnError as error:
+        error.args = (f"{file.path}, column {error.column!r}: {error}",)
+        raise
 
 
 def _locate(path: str, start: int, row: int) -> str:

@@ -4,11 +4,13 @@ Polars does not notice a ragged row when it skips columns, and a stray quote can
 So records are delimited and checked here, and Polars' own splitting is trusted only on regular quoting.
 """
 
+from __future__ import annotations
+
 import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +18,9 @@ from numpy.typing import NDArray
 from fastreg.kernels.delimit import delimit
 from fastreg.readers.files.common import polars, polars_errors
 from fastreg.readers.files.layout import Layout, decode, opened
+
+if TYPE_CHECKING:
+    from polars import DataFrame, DataType, Series
 
 SAMPLE_BYTES = 1 << 18  # the first block, from which types are learned
 BLOCK_BYTES = 1 << 23
@@ -32,7 +37,7 @@ _NO_QUOTES = np.empty(0, np.intp)
 
 
 @dataclass(frozen=True)
-class Block:
+class TextBlock:
     """Whole records, each ending in a newline."""
 
     layout: Layout
@@ -46,7 +51,7 @@ class Block:
         return self.layout.locate(self.offset + int(index))
 
 
-def blocks(layout: Layout) -> Iterator[Block]:
+def text_blocks(layout: Layout) -> Iterator[TextBlock]:
     """The file's rows, in one block or more."""
     with opened(layout.path) as (stream, disk):
         stream.seek(layout.start)
@@ -75,21 +80,24 @@ def blocks(layout: Layout) -> Iterator[Block]:
             if not data and len(rest) > RECORD_BYTES:
                 raise ValueError(f"{layout.locate(offset)}: this row is longer than {RECORD_BYTES:,} bytes.")
 
-            if (
-                last
-                and (total := TOTAL.match(data, line := data.rfind(b"\n", 0, -1) + 1))
-                and data.count(total[1]) == 1
-            ):
-                raise ValueError(
-                    f"{layout.locate(offset + line)}: this last row looks like a total, not data. Delete it."
-                )
+            if last:
+                _refuse_total(data, layout, offset)
             if data or last:
                 reached = os.path.getsize(layout.path) if last else disk.tell()
-                yield Block(layout, offset, data, quotes, regular, reached - counted)
+                yield TextBlock(layout, offset, data, quotes, regular, reached - counted)
                 offset, counted = offset + len(data), reached
             if last:
                 return
             wanted = BLOCK_BYTES
+
+
+def _refuse_total(data: bytes, layout: Layout, offset: int) -> None:
+    last_line = data.rfind(b"\n", 0, -1) + 1
+    total = TOTAL.match(data, last_line)
+    if total and data.count(total[1]) == 1:
+        raise ValueError(
+            f"{layout.locate(offset + last_line)}: this last row looks like a total, not data. Delete it."
+        )
 
 
 def _find_quotes(data: bytes, layout: Layout, offset: int) -> tuple[Offsets, bool]:
@@ -120,7 +128,8 @@ def _find_quotes(data: bytes, layout: Layout, offset: int) -> tuple[Offsets, boo
 
 def _delimit(codes: NDArray[np.uint8], quotes: Offsets, end: int, separator: int) -> tuple[Offsets, Offsets]:
     found = np.empty((len(codes), 2), np.int32)  # pages that stay untouched take no memory
-    offsets, separators = found[: delimit(codes, quotes, end, separator, found)].T.astype(np.intp, order="C")
+    count = delimit(codes, quotes, end, separator, found)
+    offsets, separators = found[:count].T.astype(np.intp, order="C")
     return offsets, separators
 
 
@@ -132,33 +141,48 @@ def _among(codes: NDArray[np.uint8], members: bytes) -> Mask:
 
 
 class Records:
-    """The records of a block, checked to have the header's fields. Empty ones count as records."""
+    """The records of a block, checked to have the header's fields.
 
-    def __init__(self, block: Block) -> None:
+    Empty ones count as records, unless they are short of fields: Polars would pad each to the full width.
+    """
+
+    def __init__(self, block: TextBlock) -> None:
         self.block, self.layout = block, block.layout
         self.codes = np.frombuffer(block.data, np.uint8)
         self.ends, separators = _delimit(self.codes, block.quotes, NEWLINE, ord(self.layout.separator))
         self.starts = np.concatenate(([0], self.ends + 1))[:-1]
         self.widths = separators + 1
-        self.width = self._check_width(self.widths) if block.data else 0  # of the first record
+        self._check_widths()
+        self._blank: Mask | None = None  # which bytes are in short records
+        if (short := self.widths < self.layout.extent).any():
+            self._blank = np.repeat(short, self.ends + 1 - self.starts)
+            self.starts, self.ends, self.widths = self.starts[~short], self.ends[~short], self.widths[~short]
 
-    def kept(self, gaps: bool = False) -> Mask:
+    def kept(self, gaps: bool) -> Mask:
         """Which records are rows. With one column, an empty line is how a missing value is written."""
-        if self.layout.extent == 1:
+        if gaps or self.layout.extent == 1:
             return np.ones(len(self.ends), bool)
-        return self._filled(self.starts, self.ends) | (gaps & (self.widths >= self.layout.extent))
+        return self._filled(self.starts, self.ends)
 
-    def parse(self, types: dict[int, Any], **options: Any) -> Any:
+    def parse(
+        self, types: dict[int, DataType], decimal_comma: bool = False, missing: list[str] | None = None
+    ) -> DataFrame | None:
         """The columns at the keys of `types`, parsed directly, or None if that is not possible."""
-        if not self.block.regular or self.width <= max(types):
+        if not self.block.regular or not len(self.ends):
             return None
+        data = self.block.data if self._blank is None else self.codes[~self._blank].tobytes()
+        options = {"decimal_comma": decimal_comma, "null_values": missing or None}
         try:
-            frame = _read(self.block.data, self.width, types, separator=self.layout.separator, **options)
+            frame = _read(data, self.widths[0], types, separator=self.layout.separator, **options)
         except polars_errors():
             return None
         return frame if frame.height == len(self.ends) else None
 
-    def cells(self, columns: list[int]) -> Any:
+    def text(self, column: int) -> Series:
+        frame = self.parse({column: polars().String})
+        return (self.cells([column]) if frame is None else frame).to_series()
+
+    def cells(self, columns: list[int]) -> DataFrame:
         """The text of `columns`, without quotes. Slower than `parse`, but it takes any block."""
         pl, block, width = polars(), self.block, len(self.layout.fields)
         decode(block.data, self.layout, block.offset)
@@ -168,6 +192,8 @@ class Records:
         codes = self.codes.copy()
         np.putmask(codes, self._unquoted(self.layout.separator), ord(FIELD_END))
         codes[self.ends] = ord(RECORD_END)
+        if self._blank is not None:
+            codes = codes[~self._blank]
         data = b"".join(((FIELD_END.join("_" * width) + RECORD_END).encode(), codes.data))
         types = dict.fromkeys(columns, pl.String)
         frame = _read(data, width, types, separator=FIELD_END, eol_char=RECORD_END, quote_char=None)[1:]
@@ -189,13 +215,14 @@ class Records:
     def _filled(self, starts: Offsets, ends: Offsets) -> Mask:
         """Whether each range of bytes holds any value."""
         filler = _among(self.codes, self.layout.separator.encode() + b' \t\r\n"')
-        return ~np.logical_and.reduceat(filler, np.column_stack((starts, ends)).ravel())[::2]
+        bounds = np.column_stack((starts, ends)).ravel()
+        return ~np.logical_and.reduceat(filler, bounds)[::2]  # the odd ranges lie between those asked for
 
-    def _check_width(self, widths: Offsets) -> int:
-        least, most = self.layout.extent, len(self.layout.fields)
+    def _check_widths(self) -> None:
+        widths, least, most = self.widths, self.layout.extent, len(self.layout.fields)
         ragged = widths < least
         if ragged.any():
-            ragged &= self.kept()
+            ragged &= self._filled(self.starts, self.ends)
         if (long := widths > most).any():
             places = np.flatnonzero(self._unquoted(self.layout.separator))
             extra = places[np.searchsorted(places, self.starts[long]) + most - 1]
@@ -211,10 +238,9 @@ class Records:
                 f"{self.block.locate(self.starts[row])}: the header has {least} fields, "
                 f"but this row has {widths[row]}. {remedy}"
             )
-        return int(widths[0])
 
 
-def _read(data: bytes, width: int, types: dict[int, Any], **options: Any) -> Any:
+def _read(data: bytes, width: int, types: dict[int, DataType], **options: object) -> DataFrame:
     """The columns at the keys of `types`, in that order."""
     pl = polars()
     schema = {f"column_{i + 1}": types.get(i, pl.String) for i in range(width)}

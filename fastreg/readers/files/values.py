@@ -1,14 +1,21 @@
-"""What the text of a cell means: missing values, decimal marks, and the type of a column."""
+"""What the text of a cell means: missing values, and the type of a column."""
 
+from __future__ import annotations
+
+from dataclasses import dataclass
 from enum import Enum
-from typing import Any
+from typing import TYPE_CHECKING
 
-from fastreg.readers.files.common import polars
+from fastreg.readers.files.common import TOO_LONG, polars
+from fastreg.readers.files.numerals import canonical_numerals, exact_numbers, rounded_rows
+
+if TYPE_CHECKING:
+    from polars import Series
 
 # Missing in any column. The case matters, as Na and Nan are real labels.
 MISSING = ["", "NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NULL", "null", r"\N"]
 # Missing, in any case, except among labels.
-NO_VALUE = [*map(str.lower, MISSING), "none", "nat", "n.a.", "-nan", ".", "-", "--", "?"]
+NO_VALUE = [*map(str.lower, MISSING), "none", "nat", "n.a.", "-nan", "+nan", ".", "-", "--", "?"]
 TRUTH = {"TRUE": True, "True": True, "true": True, "FALSE": False, "False": False, "false": False}
 
 DAY = r"^\d{4}-\d\d-\d\d"
@@ -24,14 +31,14 @@ NUMBER_LIKE = (
     r"^[-+\u2212(]?([A-Z]{0,2}\p{Sc}\s?)?[-+\u2212(]?[.,]?\d([\d.,'\u2019]|\s\d{3})*([eE][-+]?\d+)?"
     r"\s?[%\p{Sc}]?[-)]?$|^[-+]?[\d.,]*\d[.,]\d+\s?[\p{L}°][\p{L}/]*$|^[A-Z]{3}\s-?[\d.,]+[.,]\d+$"
 )
-MAYBE_THOUSANDS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+PAST_MICROSECONDS = r"\.\d{6}0*[1-9]"
 
 
-class Kind(Enum):
+class CellType(Enum):
     """A column's type, with what its values are called in messages."""
 
     NUMBER = "a number"
-    INTEGER = "a 64-bit integer, as the first values are"
+    NUMERAL = "a number, as other labels are"  # delivered as canonical text
     BOOLEAN = "TRUE or FALSE"
     DATE = "a date written as 2024-01-31"
     TIME = "a time written as 2024-01-31 13:45:00"
@@ -40,82 +47,103 @@ class Kind(Enum):
     LABEL = "a label"  # by the caller's choice, so it may be a number
 
 
+@dataclass
 class BadCell(Exception):
-    """Its arguments are the index of a value that does not fit its column, and the problem."""
+    """A value does not fit its column."""
+
+    row: int
+    problem: str
+    too_long: bool = False
 
 
-def present(cells: Any) -> Any:
+def present(cells: Series) -> Series:
     """The cells that hold a value, stripped."""
     cells = cells.str.strip_chars()
     return cells.filter(~cells.str.to_lowercase().is_in(NO_VALUE))
 
 
-def infer_kind(values: Any, numeric: bool) -> Kind:
-    """The kind that most of `values` have. `convert` then reports the others."""
+def infer_type(values: Series, numeric: bool) -> CellType:
+    """The type that most of `values` have. `convert` then reports the others."""
     pl = polars()
     if values.is_in(list(TRUTH)).all():
-        return Kind.BOOLEAN
+        return CellType.BOOLEAN
     dates = values.str.contains(DATE_LIKE)
     if 2 * dates.sum() >= len(values):
         zoned, timed = values.str.contains(DAY + CLOCK + ZONE).sum(), values.str.contains(DAY + CLOCK).sum()
-        return Kind.ZONED_TIME if 2 * zoned > timed else Kind.TIME if timed else Kind.DATE
-    integers = values.cast(pl.Int64, strict=False)
-    if not integers.has_nulls() and max(integers.max(), -integers.min()) > 2**53:
-        return Kind.INTEGER
+        if 2 * zoned > timed:
+            return CellType.ZONED_TIME
+        return CellType.TIME if timed else CellType.DATE
     if numeric or not values.cast(pl.Float64, strict=False).has_nulls():
-        return Kind.NUMBER
-    return Kind.NUMBER if 2 * values.str.contains(NUMBER_LIKE).sum() >= len(values) else Kind.WORD
+        return CellType.NUMBER
+    return CellType.NUMBER if 2 * values.str.contains(NUMBER_LIKE).sum() >= len(values) else CellType.WORD
 
 
-def decimal_mark(columns: list[Any]) -> str | None:
-    """The mark that most of the decimals use. Values such as 1.234 and 1,234 prove nothing."""
-    if not columns:
-        return None
-    cells = polars().concat(columns).str.strip_chars()
-    cells = cells.filter(~cells.str.contains(MAYBE_THOUSANDS))
-    points, commas = (cells.str.contains(rf"^[-+]?\d*[{mark}]\d+([eE][-+]?\d+)?$").sum() for mark in ".,")
-    return "," if commas > points else "." if points else None
-
-
-def convert(cells: Any, kind: Kind, mark: str) -> Any:
-    """Turn a column of text into values of `kind`, or raise `BadCell`."""
-    cells = cells.str.strip_chars()
-    if kind in (Kind.WORD, Kind.LABEL):
-        values = cells.set(cells.is_in(MISSING).fill_null(False), None)
-        if kind is Kind.LABEL:
-            return values
-        distinct = values.unique()
-        suspects = distinct.filter(distinct.str.contains(f"{NUMBER_LIKE}|{DATE_LIKE}"))
-        if suspects.is_empty():
-            return values
-        bad = values.is_in(suspects.implode()).arg_true()
-    else:
-        values = _parse(cells, kind, mark)
-        bad = values.is_null().arg_true()
-        bad = bad.filter(~cells.gather(bad).str.to_lowercase().is_in(NO_VALUE))
-    if len(bad):
-        raise BadCell(bad[0], _problem(cells[bad[0]], kind, mark))
+def convert(cells: Series, cell_type: CellType, mark: str) -> Series:
+    """Turn stripped cells into values of `cell_type`, or raise `BadCell`. Among numerals, words stay."""
+    if cell_type in (CellType.WORD, CellType.LABEL):
+        values = cells.set(cells.is_in(MISSING).fill_null(value=False), None)
+        if cell_type is CellType.WORD:
+            distinct = values.unique()
+            suspects = distinct.filter(distinct.str.contains(f"{NUMBER_LIKE}|{DATE_LIKE}"))
+            if len(suspects):
+                _refuse(cells, values.is_in(suspects.implode()).arg_true(), cell_type, mark)
+        return values
+    values = _parse(cells, cell_type, mark)
+    unread = _unread(cells, values)
+    if cell_type is CellType.NUMERAL and len(unread):
+        return values.scatter(unread, cells.gather(unread))
+    _refuse(cells, unread, cell_type, mark)
     return values
 
 
-def _parse(cells: Any, kind: Kind, mark: str) -> Any:
-    """Values of `kind`, with null for whatever is not one."""
+def convert_labels(cells: Series, cell_type: CellType, mark: str) -> Series:
+    """As `convert`, for a column in which no word may pass for a numeral, and no digit may be lost."""
+    if cell_type is CellType.LABEL:
+        return convert(cells, cell_type, mark)
+    values = _parse(cells, cell_type, mark)
+    _refuse(cells, _unread(cells, values), cell_type, mark)
+    if cell_type is CellType.NUMBER and len(rows := rounded_rows(_with_point(cells, mark), values)):
+        raise BadCell(rows[0], f"{_shown(cells[rows[0]])} {TOO_LONG}", too_long=True)
+    timed = cell_type in (CellType.TIME, CellType.ZONED_TIME)
+    if timed and len(rows := cells.str.contains(PAST_MICROSECONDS).arg_true()):
+        raise BadCell(rows[0], f"{_shown(cells[rows[0]])} is finer than a microsecond. Round it")
+    return values
+
+
+def _unread(cells: Series, values: Series) -> Series:
+    """The indexes of the cells that gave no value, though they hold one."""
+    rows = values.is_null().arg_true()
+    return rows.filter(~cells.gather(rows).str.to_lowercase().is_in(NO_VALUE))
+
+
+def _refuse(cells: Series, rows: Series, cell_type: CellType, mark: str) -> None:
+    if len(rows):
+        raise BadCell(rows[0], _problem(cells[rows[0]], cell_type, mark))
+
+
+def _with_point(cells: Series, mark: str) -> Series:
+    """The cells with the point as their decimal mark. Any other point spoils the number."""
+    if mark == ".":
+        return cells
+    return cells.str.replace(".", "?", literal=True).str.replace(",", ".", literal=True)
+
+
+def _parse(cells: Series, cell_type: CellType, mark: str) -> Series:
+    """Values of `cell_type`, with null for whatever is not one."""
     pl = polars()
-    if kind is Kind.NUMBER:
-        if mark == ",":
-            cells = cells.str.replace(".", "?", literal=True).str.replace(",", ".", literal=True)
-        return cells.cast(pl.Float64, strict=False)
-    if kind is Kind.INTEGER:
-        return cells.cast(pl.Int64, strict=False)
-    if kind is Kind.BOOLEAN:
+    if cell_type in (CellType.NUMBER, CellType.NUMERAL):
+        numerals = _with_point(cells, mark)
+        floats = numerals.cast(pl.Float64, strict=False).fill_nan(None)
+        return (exact_numbers if cell_type is CellType.NUMBER else canonical_numerals)(numerals, floats)
+    if cell_type is CellType.BOOLEAN:
         return cells.replace_strict(TRUTH, default=None, return_dtype=pl.Boolean)
     # Polars would take 01-02-24 for a day in the year 1.
-    cells = cells.set(~cells.str.contains(DAY).fill_null(False), None)
-    if kind is Kind.DATE:
+    cells = cells.set(~cells.str.contains(DAY).fill_null(value=False), None)
+    if cell_type is CellType.DATE:
         return cells.str.to_date("%Y-%m-%d", strict=False)
     cells = cells.str.replace(f"({DAY})$", "${1} 00:00").str.replace(f"({DAY})T", "${1} ")
     zone = ""
-    if kind is Kind.ZONED_TIME:
+    if cell_type is CellType.ZONED_TIME:
         cells, zone = cells.str.replace("UTC$", "Z"), "%#z"
     seconds, minutes = (
         cells.str.to_datetime(f"%Y-%m-%d {clock}{zone}", time_unit="us", strict=False)
@@ -124,16 +152,20 @@ def _parse(cells: Any, kind: Kind, mark: str) -> Any:
     return seconds.fill_null(minutes)
 
 
-def _problem(value: str, kind: Kind, mark: str) -> str:
+def _shown(value: str) -> str:
+    return repr(value if len(value) <= 40 else value[:40] + "...")
+
+
+def _problem(value: str, cell_type: CellType, mark: str) -> str:
     """Why `value` does not fit, and the first half of the remedy."""
-    cell, shown = polars().Series([value]), repr(value if len(value) <= 40 else value[:40] + "...")
-    if kind is Kind.NUMBER and cell.str.contains(r"^[-+]?\d*[.,]\d+$")[0]:
+    cell, shown = polars().Series([value]), _shown(value)
+    if cell_type is CellType.NUMBER and cell.str.contains(r"^[-+]?\d*[.,]\d+$")[0]:
         return (
             f"{shown} is ambiguous where the decimal mark appears to be {mark!r}. "
             "Use one decimal mark and no thousands separators (best in a comma-separated file)"
         )
-    if kind is Kind.NUMBER and cell.str.contains(NUMBER_LIKE)[0]:
+    if cell_type is CellType.NUMBER and cell.str.contains(NUMBER_LIKE)[0]:
         return f"{shown} is a formatted number. Write it plainly, as in -1234.5"
-    if kind is Kind.WORD:
+    if cell_type is CellType.WORD:
         return f"{shown} looks like a number or date, but other values are words. Fix the cells"
-    return f"{shown} is not {kind.value}. Fix the cell (leave it empty if the value is missing)"
+    return f"{shown} is not {cell_type.value}. Fix the cell (leave it empty if the value is missing)"
