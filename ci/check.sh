@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Everything that gates a change: ruff, mypy, the tests and the packaging, in new virtual environments.
+# Everything that gates a change: ruff, the layers, mypy, the tests and the packaging, in new virtual environments.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 scratch=$(mktemp -d)
@@ -14,6 +14,7 @@ pip install --quiet --no-index --no-deps "torch==2.13.0+cpu" 2>/dev/null &&
 
 ruff check .
 ruff format --check .
+lint-imports --no-cache
 mypy
 bash ci/package.sh
 pytest -n auto

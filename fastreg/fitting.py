@@ -27,7 +27,7 @@ from fastreg.sums.precision import measure
 from fastreg.sums.sums import Sums
 from fastreg.support.checks import check_number
 from fastreg.support.messages import listing, warn
-from fastreg.support.threads import check_threads
+from fastreg.support.threads import limited
 
 _DEFAULT_SOLVER = Cholesky()
 
@@ -59,18 +59,20 @@ def fit(
     threads : the most threads to use. The result does not depend on it.
     """
     estimator, errors = _least_squares(intercept, ridge, solver), _covariance(se, cluster)
-    source = open_arrays(X, required(y), weights, cluster, _checked_reading(missing, threads), threads)
+    source = open_arrays(X, required(y), weights, cluster, _drops(missing))
     if errors is not None:
         source = repeatable(source)
-    return _fitted(ArrayEncoder(source.schema), measure(source), estimator, errors, source)
+    with limited(threads):
+        return _fitted(ArrayEncoder(source.schema), measure(source), estimator, errors, source)
 
 
 def moments(
     X: Any, y: Any, *, weights: Any = None, missing: str = "raise", threads: int | None = None
 ) -> Moments:
     """The sums that least squares needs, in one pass. The arguments are those of `fit`."""
-    source = open_arrays(X, required(y), weights, None, _checked_reading(missing, threads), threads)
-    return Moments(ArrayEncoder(source.schema), measure(source))
+    source = open_arrays(X, required(y), weights, None, _drops(missing))
+    with limited(threads):
+        return Moments(ArrayEncoder(source.schema), measure(source))
 
 
 def solve(
@@ -113,7 +115,7 @@ def lm(
 
     The other arguments are those of `fit`.
     """
-    errors, drop = _covariance(se, cluster), _checked_reading(missing, threads)
+    errors, drop = _covariance(se, cluster), _drops(missing)
     for name, column in (("weights", weights), ("cluster", cluster)):
         if not isinstance(column, str | None):
             raise TypeError(
@@ -121,9 +123,10 @@ def lm(
             )
     draft = Design(formula, [], weights, cluster)
     estimator = _least_squares(draft.terms.intercept, ridge, solver)
-    design, source, sums = measure_formula(draft, data, drop=drop, threads=threads, again=errors is not None)
-    design.warn_of_slips()
-    return _fitted(FormulaEncoder(design), sums, estimator, errors, source)
+    with limited(threads):
+        design, source, sums = measure_formula(draft, data, drop=drop, again=errors is not None)
+        design.warn_of_slips()
+        return _fitted(FormulaEncoder(design), sums, estimator, errors, source)
 
 
 def _least_squares(intercept: Any, ridge: Any, solver: Any) -> LeastSquares:
@@ -152,12 +155,9 @@ def _covariance(se: Any, cluster: Any) -> CovarianceEstimator | None:
     return Clustered(se or "HC1")
 
 
-def _checked_reading(missing: Any, threads: Any) -> bool:
-    """Whether to drop incomplete rows."""
+def _drops(missing: Any) -> bool:
     if missing not in ("raise", "drop"):
         raise ValueError(f'missing is {missing!r}. Use "raise" or "drop".')
-    if threads is not None:
-        check_threads(threads)
     return missing == "drop"
 
 

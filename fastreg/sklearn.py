@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from fastreg.sums.factor import Factor
 from fastreg.sums.precision import measure
 from fastreg.support.linear import singular_values
 from fastreg.support.optional import is_instance, require
+from fastreg.support.threads import limited
 
 require("sklearn", "fastreg.sklearn", "scikit-learn")
 
@@ -110,7 +112,8 @@ class _ByMoments:
             finite.append(np.isfinite(linear(batch, out)).all())
             return out
 
-        fitted = collect(Arrays(X, threads=self._threads()), fill, len(slopes), in_place=True)
+        with self._threads():
+            fitted = collect(Arrays(X), fill, len(slopes), in_place=True)
         if not all(finite):
             return None
         return fitted[0] if self.coef_.ndim == 1 else fitted.T
@@ -141,12 +144,13 @@ class _ByMoments:
             raise ValueError(
                 f"sample_weight has shape {weights.shape}. Give one for each of the {len(y)} rows."
             )
-        source = Arrays(X, y, weights, threads=self._threads())
-        return Moments(ArrayEncoder(source.schema), measure(source))
+        source = Arrays(X, y, weights)
+        with self._threads():
+            return Moments(ArrayEncoder(source.schema), measure(source))
 
-    def _threads(self) -> int | None:
+    def _threads(self) -> AbstractContextManager[None]:
         jobs = getattr(self, "n_jobs", None)
-        return None if jobs is None else effective_n_jobs(jobs)
+        return limited(None if jobs is None else effective_n_jobs(jobs))
 
     def _adopt(self, moments: Moments, X: Any) -> _ByMoments:
         encoder, sums = parts_of(moments)
@@ -156,7 +160,8 @@ class _ByMoments:
         params, penalties = np.empty((p + 1, k)), self._penalties(k)
         for ridge in set(penalties):
             estimator = LeastSquares(bool(self.fit_intercept), ridge, Cholesky(), self._rounded_tol())
-            estimate = estimator.estimate(sums)
+            with self._threads():
+                estimate = estimator.estimate(sums)
             np.copyto(params, estimate.factor.minimum_norm(), where=np.equal(penalties, ridge))
         dtype = np.float32 if np.result_type(*_dtypes(X) or [np.dtype(float)]) == np.float32 else np.float64
         params, self._moments = params.astype(dtype), moments

@@ -64,3 +64,67 @@ def by_lapack(X, y, weights=None):
     root = np.ones(len(y)) if weights is None else np.sqrt(weights)
     A = np.column_stack([np.ones(len(y)), X]).astype(float)
     return np.linalg.lstsq(A * root[:, None], (y.T * root).T, rcond=None)[0]
+
+
+def exact_sandwich(A, y, kind, weights=None, groups=None):
+    """Robust standard errors for the independent columns A, with no rounding before the last root.
+
+    One is NaN if its estimate depends on a direction in which only one row, or one cluster, varies.
+    """
+    n, q = A.shape
+    A, y = _fractions(A), _fractions(y)
+    w = _fractions(np.ones(n) if weights is None else weights)
+    inverse = _inverse((A.T * w) @ A)
+    shares = inverse @ (A.T * w)  # each estimate as a combination of the responses
+    residuals = y - A @ (shares @ y)
+    labels = np.arange(n) if groups is None else np.unique(groups, return_inverse=True)[1]
+    variance, untold = np.zeros(q, object), np.zeros(q, bool)
+    for label in range(labels.max() + 1):
+        rows = labels == label
+        room = np.eye(rows.sum(), dtype=int) - A[rows] @ shares[:, rows]
+        for direction in _null_space(room):
+            untold |= shares[:, rows] @ direction != 0
+        divisor = room[0, 0] ** {"HC2": 1, "HC3": 2}.get(kind, 0)
+        variance += (shares[:, rows] @ residuals[rows]) ** 2 / (divisor or 1)
+    count = labels.max() + 1
+    if groups is not None:
+        variance *= Fraction(int(count), int(count) - 1)
+    if kind == "HC1":
+        variance *= Fraction(n if groups is None else n - 1, n - q)
+    return np.where(untold, np.nan, np.sqrt(variance.astype(float)))
+
+
+def _fractions(values):
+    return np.frompyfunc(Fraction, 1, 1)(np.asarray(values).astype(object))
+
+
+def _reduced(matrix):
+    """The reduced row echelon form, and its pivots' columns."""
+    rows, pivots = matrix * Fraction(1), []
+    for column in range(rows.shape[1]):
+        top = len(pivots)
+        below = [row for row in range(top, len(rows)) if rows[row, column]]
+        if below:
+            rows[[top, below[0]]] = rows[[below[0], top]]
+            rows[top] /= rows[top, column]
+            for row in set(range(len(rows))) - {top}:
+                rows[row] -= rows[row, column] * rows[top]
+            pivots.append(column)
+    return rows, pivots
+
+
+def _inverse(matrix):
+    return _reduced(np.column_stack([matrix, np.eye(len(matrix), dtype=int)]))[0][:, len(matrix) :]
+
+
+def _null_space(matrix):
+    rows, pivots = _reduced(matrix)
+    for free in set(range(matrix.shape[1])) - set(pivots):
+        vector = np.zeros(matrix.shape[1], object)
+        vector[pivots], vector[free] = -rows[: len(pivots), free], 1
+        yield vector
+
+
+def independent_columns(A):
+    """Those that add something to the earlier ones, exactly."""
+    return _reduced(_fractions(A))[1]

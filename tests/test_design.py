@@ -49,7 +49,7 @@ def test_a_multiple_carries_its_column_and_that_columns_rounding(term, dtype, ro
     total = (2 + np.sin(ROW)).astype(dtype)
     batch = encoded(design_of(f"x + {term}"), total)
     assert batch.unscaled[0] is None
-    assert batch.unscaled[1] is total
+    assert_array_equal(batch.unscaled[1], total)
     if rounding is None:
         assert batch.rounding is None
     else:

@@ -2,7 +2,9 @@ import hashlib
 import json
 import os
 import pickle
-from pathlib import Path
+import re
+import warnings
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -11,18 +13,13 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastreg
+from fastreg.results.versions import VERSION
+from fastreg.sklearn import LinearRegression, Ridge
 from tests.exact import problem
+from tests.samples import SAMPLES, TABLE, file_of, results_of
 
-FORMAT_1 = Path(__file__).parent / "models" / "format-1.json"
-i = np.arange(40.0)
-TABLE = {
-    "y": np.sin(i * i) + i / 9,
-    "x": np.cos(i),
-    "t": i,
-    "g": ["a", "b", "c", "é"] * 10,
-    "w": 1 + i % 3,
-    "site": i // 5,
-}
+SAMPLE = file_of(VERSION, "clustered")
+DOUBTFUL = ["leverage 1", "far row", "nested"]  # 0.1 got their robust errors wrong
 X, Y = problem(30_000, 9, responses=2)
 
 
@@ -60,8 +57,51 @@ def test_a_fit_comes_back_bit_for_bit(name, route, tmp_path):
     assert_array_equal(fastreg.solve(back.moments).params, fastreg.solve(fit.moments).params)
 
 
-def test_format_1_still_opens_whole():
-    saved, fresh = fastreg.load(FORMAT_1), rich_fit()
+@pytest.mark.parametrize("name", SAMPLES)
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+def test_every_kind_of_saved_model_opens_whole(version, name, tmp_path):
+    doubtful = version == 1 and name in DOUBTFUL
+    with pytest.warns(fastreg.FitWarning, match="Fit again") if doubtful else nullcontext():
+        saved = fastreg.load(file_of(version, name))
+    saved.save(tmp_path / "again.json")
+    make, new = SAMPLES[name]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        fresh, again, results = make(), fastreg.load(tmp_path / "again.json"), results_of(saved, new)
+        assert_allclose(fastreg.solve(saved.moments + saved.moments).nobs, 2 * fresh.nobs)
+    for result, values in json.loads(file_of(version, "results").read_text())[name].items():
+        if not (doubtful and result in ("limits", "stderr", "fvalue")):
+            assert_allclose(results[result], values, rtol=1e-11, err_msg=result)
+    assert (saved.solver, saved.ridge, saved.converged) == (fresh.solver, fresh.ridge, fresh.converged)
+    assert len(saved.by_name) == len(fresh.names)
+    assert again.summary() == saved.summary() and ("Fit again" in saved.summary()) == doubtful
+
+
+def test_an_old_model_knows_what_it_cannot_predict():
+    saved = fastreg.load(file_of(1, "empty cells"))
+    with pytest.warns(fastreg.FitWarning, match="does not determine"):
+        assert np.isnan(saved.predict({"rare": ["c", "c"], "g": ["é", "a"]})).tolist() == [False, True]
+
+
+def test_pickles_name_only_public_modules():
+    X, y = problem(30, 2)
+    things = [
+        rich_fit(),
+        rich_fit().moments,
+        fastreg.moments(X[:0], y[:0]),
+        LinearRegression().fit(X, y),
+        Ridge().fit(X, y),
+    ]
+    content = pickle.dumps([*things, fastreg.Optim()], protocol=2)
+    assert set(re.findall(rb"fastreg[\w.]*", content)) == {b"fastreg", b"fastreg.sklearn"}
+    back = pickle.loads(content)
+    assert fastreg.solve(back[1]).names == things[0].names and back[2].nobs == 0
+    assert back[3].partial_fit(X, y).fit_.nobs == 60
+
+
+def test_an_old_model_matches_a_new_fit():
+    with pytest.warns(fastreg.FitWarning, match="Fit again"):
+        saved, fresh = fastreg.load(file_of(1, "few clusters")), rich_fit()
     assert (saved.names, saved.solver, saved.nobs) == (fresh.names, fresh.solver, 40)
     assert_allclose(saved.cov, fresh.cov, rtol=1e-8)
     assert_allclose(
@@ -98,28 +138,32 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
         (lambda text: text[: len(text) // 2], "not valid JSON"),
         (lambda text: "[" * 100_000, "not valid JSON"),
         (lambda text: "[1]", "not a saved model"),
-        (lambda text: text.replace('"version":1', '"version":2'), "format 2.*Upgrade"),
+        (lambda text: text.replace(f'"version":{VERSION}', '"version":99'), "format 99.*Upgrade"),
         (lambda text: text.replace('"count":40', '"count":41'), "damaged.*checksum"),
     ],
 )
 def test_damaged_files(damage, message, tmp_path):
-    (tmp_path / "model.json").write_text(damage(FORMAT_1.read_text()))
+    (tmp_path / "model.json").write_text(damage(SAMPLE.read_text()))
     with pytest.raises(ValueError, match=message):
         fastreg.load(tmp_path / "model.json")
 
 
 def test_reformatting_is_not_damage(tmp_path):
     (tmp_path / "model.json").write_text(
-        json.dumps(json.loads(FORMAT_1.read_text()), indent=1, sort_keys=True), newline="\r\n"
+        json.dumps(json.loads(SAMPLE.read_text()), indent=1, sort_keys=True), newline="\r\n"
     )
-    assert fastreg.load(tmp_path / "model.json").summary() == fastreg.load(FORMAT_1).summary()
+    assert fastreg.load(tmp_path / "model.json").summary() == fastreg.load(SAMPLE).summary()
 
 
 @pytest.mark.filterwarnings("ignore")
 @settings(max_examples=400)
-@given(st.data(), st.sampled_from([None, True, -1, 0, 10**30, 0.5, "nan", "x", [], [[]], [1.0], {}, "y ~ t"]))
-def test_any_edit_gives_a_fit_or_a_clear_error(tmp_path_factory, data, value):
-    document = json.loads(FORMAT_1.read_text())
+@given(
+    st.data(),
+    st.integers(1, VERSION),
+    st.sampled_from([None, True, -1, 0, 10**30, 0.5, "nan", "x", [], [[]], [1.0], {}, "y ~ t"]),
+)
+def test_any_edit_gives_a_fit_or_a_clear_error(tmp_path_factory, data, version, value):
+    document = json.loads(file_of(version, data.draw(st.sampled_from(["learned", "nested"]))).read_text())
     holder, key = document, "model"
     while holder[key] and isinstance(holder[key], dict | list) and data.draw(st.integers(0, 5)):
         holder = holder[key]

@@ -11,6 +11,7 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fastreg.kernels.blocks import MISSING_CODE, READABLE
 
@@ -37,9 +38,14 @@ class Texts(Sequence[str]):
 
     @classmethod
     def of(cls, texts: Sequence[str]) -> Texts:
-        encoded = [text.encode(errors="surrogatepass") for text in texts]
-        offsets = np.fromiter(accumulate(map(len, encoded), initial=0), np.int64, len(encoded) + 1)
-        return cls(np.frombuffer(b"".join(encoded), np.uint8), offsets)
+        joined = "".join(texts)
+        parts = texts if joined.isascii() else [text.encode(errors="surrogatepass") for text in texts]
+        offsets = np.fromiter(accumulate(map(len, parts), initial=0), np.int64, len(texts) + 1)
+        return cls(np.frombuffer(joined.encode(errors="surrogatepass"), np.uint8), offsets)
+
+    def __eq__(self, other: object) -> bool:
+        same_lengths = isinstance(other, Texts) and np.array_equal(self.offsets, other.offsets)
+        return same_lengths and np.array_equal(self.data, other.data)  # type: ignore[attr-defined]
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -50,16 +56,20 @@ class Texts(Sequence[str]):
         )
 
 
+# They may repeat, and need not all be used. An array holds numbers.
+Levels = Sequence[object] | np.ndarray
+
+
 class Labels(NamedTuple):
     """Row i is levels[codes[i]], or missing where its code is negative."""
 
     codes: np.ndarray
-    levels: list[Any]
+    levels: Levels
     declared: bool = False  # the levels' order was chosen, so it is kept
 
-    def lookup(self, values: Sequence[Any] | np.ndarray, missing: Any, dtype: Any) -> np.ndarray:
+    def lookup(self, values: Levels, missing: object, dtype: DTypeLike) -> np.ndarray:
         """Each row's entry in `values`, which has one for each level."""
-        return np.array([*values, missing, missing], dtype).take(self.codes)
+        return np.append(np.array(values, dtype), np.array([missing] * 2, dtype)).take(self.codes)
 
 
 class LongIntegers(Labels):
@@ -82,14 +92,14 @@ def take(column: Column, rows: slice | np.ndarray) -> Column:
     return column._replace(codes=column.codes[rows]) if isinstance(column, Labels) else column[rows]
 
 
-class Numbering(dict[Any, int]):
+class Numbering(dict[object, int]):
     """Numbers keys in order of arrival."""
 
-    def __missing__(self, key: Any) -> int:
+    def __missing__(self, key: object) -> int:
         number = self[key] = len(self)
         return number
 
-    def number(self, keys: Sequence[Any]) -> np.ndarray:
+    def number(self, keys: Sequence[object]) -> np.ndarray:
         return np.fromiter(map(self.__getitem__, keys), np.intp, len(keys))
 
 
@@ -119,14 +129,18 @@ def is_missing(column: Column) -> np.ndarray:
     return missing if missing.ndim == 1 else missing.any(axis=1)
 
 
+def _has_text(levels: Levels) -> bool:
+    return not isinstance(levels, np.ndarray) and any(isinstance(level, str) for level in levels)
+
+
 def kind_of(column: Column) -> str | None:
     """One of KINDS, or None if every value is missing."""
     if isinstance(column, Labels):
-        if not (column.codes >= 0).any():
+        if not len(column.codes) or (column.codes[0] < 0 and column.codes.max() < 0):
             return None
         if column.levels is LOGICAL_LEVELS or isinstance(column, LongIntegers):
             return "logical" if column.levels is LOGICAL_LEVELS else "number"
-        return "label" if any(isinstance(level, str) for level in column.levels) else "code"
+        return "label" if _has_text(column.levels) else "code"
     if not len(column) or (column.flat[0] != column.flat[0] and is_missing(column).all()):
         return None
     if column.dtype.kind == "M":
@@ -143,7 +157,7 @@ def as_numbers(column: Column, subject: str, fitted: str | None = None) -> np.nd
     if isinstance(column, Labels):
         kind = kind_of(column)
         if kind == "label" or (kind and (fitted or kind) in FACTOR_KINDS):
-            example = column.levels[column.codes.max()]
+            example = np.asarray(column.levels[column.codes.max()]).item()
             raise TypeError(
                 f"{subject} holds labels, such as {example!r}, where numbers are needed. "
                 "Convert it to numbers, or make it a term of its own in a formula for lm."
@@ -168,36 +182,26 @@ def rounding_of(dtype: np.dtype) -> float:
     return 2.0**-11 if dtype.kind == "f" and dtype.itemsize == 2 else 0.0
 
 
-def as_labels(column: Column) -> Labels:
-    if isinstance(column, Labels):
-        return Labels(*column)
-    if column.dtype.kind == "b":
-        return Labels(column.astype(np.int8), LOGICAL_LEVELS)
-    if column.dtype.kind in "iuf" and len(column):
-        least, most = column.min().item(), column.max().item()
-        if most - least <= 4 * len(column) and abs(least) < 2**52:  # false if there is a NaN
-            steps = (column.astype(np.float64) - least).astype(np.intp)
-            if column.dtype.kind != "f" or (least % 1 == 0 and (steps + least == column).all()):
-                present = np.bincount(steps) > 0  # whole numbers in a short range need no sort
-                return Labels(
-                    (np.cumsum(present) - 1).take(steps), (np.flatnonzero(present) + least).tolist()
-                )
-    levels, codes = np.unique(column, return_inverse=True)
-    known = levels[levels == levels]  # NaN and NaT sort last
-    codes[codes >= len(known)] = MISSING_CODE
-    if known.dtype.kind == "M":
-        return Labels(codes, np.datetime_as_string(known, unit="auto").tolist())
-    if known.dtype in (np.float16, np.float32):
-        return Labels(codes, [float(str(level)) for level in known])  # 0.1, as it was typed
-    return Labels(codes, as_numbers(known, "A factor").tolist())
-
-
-def _is_absent(value: Any) -> bool:
+def _is_absent(value: object) -> bool:
     return value is None or type(value).__name__ == "NAType" or value != value
+
+
+def _ascii_texts(values: np.ndarray) -> Texts | None:
+    """With no Python object for each row. None unless they are all ASCII."""
+    width = values.itemsize // 4
+    letters = np.ascontiguousarray(values).view(np.uint32).reshape(len(values), width)
+    if letters.max(initial=0) > 127:
+        return None
+    lengths = np.char.str_len(values)
+    return Texts(
+        letters.astype(np.uint8)[np.arange(width) < lengths[:, None]], np.append(0, np.cumsum(lengths))
+    )
 
 
 def from_objects(values: np.ndarray, subject: str) -> Column:
     """A column from Python objects or NumPy strings."""
+    if values.dtype.kind == "U" and (texts := _ascii_texts(values)) is not None:
+        return Labels(np.arange(len(values), dtype=np.int32), texts)
     numbering = Numbering()
     try:
         codes = numbering.number(values.tolist())
@@ -223,7 +227,7 @@ def decode(codes: np.ndarray, values: list[Any], subject: str) -> Column:
     if not present:
         return labels
     if all_are(bool, np.bool_):
-        return logical(labels.lookup(present, False, bool), labels.codes < 0)
+        return logical(labels.lookup(present, missing=False, dtype=bool), labels.codes < 0)
     if all_are(int, np.integer) and max(abs(int(value)) for value in present) < 2**63:
         return with_gaps(labels.lookup(present, 0, np.int64), labels.codes < 0)
     if any(isinstance(value, int) and abs(value) > sys.float_info.max for value in present):

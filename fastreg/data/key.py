@@ -9,14 +9,13 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from fastreg.data.columns import Column, Labels, Texts
+from fastreg.data.columns import LOGICAL_LEVELS, Column, Labels, Levels, Texts, as_numbers
 from fastreg.kernels import buffers, keys
 from fastreg.kernels.blocks import MISSING_CODE
-from fastreg.kernels.keys import UNSEEN
-
-__all__ = ["MISSING_CODE", "UNSEEN", "CombinedKey", "Key", "label_text", "number_text"]
 
 MAX_LEVELS = 2**31 - 2
+_KNOWN = 3  # added to a code in a memo, so that 0 means not looked up yet
+_NO_MEMO = (object,), np.empty(0, np.int32)
 _STEP = 1 << 16  # labels in one kernel call, all of which may be new
 
 
@@ -41,6 +40,8 @@ def number_text(value: float) -> str:
 
 class Key:
     """Numbers labels from 0. Codes are int32: MISSING_CODE for a missing label, and UNSEEN for an unknown."""
+
+    _memo: tuple[Levels, np.ndarray] = _NO_MEMO  # the latest levels, and their codes
 
     def __init__(self, labels: Sequence[object] = ()) -> None:
         self._count = 0
@@ -114,22 +115,37 @@ class Key:
             and (np.trunc(column) == column).all()
         ):
             return self._integers(column, adding=adding)
-        places, distinct = _distinct(column)
-        return self._objects(_plain_values(distinct), adding=adding).take(places)
+        labels = as_labels(column)
+        values = level_values(labels.levels, np.arange(len(labels.levels)))
+        return self._objects(values, adding=adding).take(labels.codes)
 
     def _coded(self, column: Labels, *, adding: bool) -> np.ndarray:
-        """Only the levels that some row has are looked at."""
-        levels, codes = column.levels, np.full(len(column.codes), MISSING_CODE, np.int32)
-        present = slice(None) if column.codes.min(initial=0) >= 0 else column.codes >= 0
-        used = column.codes[present]
-        if isinstance(levels, Texts) and len(levels) > len(used) // 4:  # too few repeats to be worth finding
-            starts, stops = levels.offsets.take(used), levels.offsets[1:].take(used)
-            codes[present] = self._texts(levels.data, starts, stops, adding=adding)
-        else:
-            places, distinct = _distinct(used)
-            found = self._objects([levels[level] for level in distinct.tolist()], adding=adding)
-            codes[present] = found.take(places)
+        """Only the levels that some row has are looked at, and only once while the same ones keep coming."""
+        levels, places = column.levels, column.codes
+        if isinstance(levels, Texts) and len(levels) == len(places) and places.min(initial=0) >= 0:
+            # One for each row, so there is nothing to save.
+            return self._levels(levels, places, adding=adding)
+        remembered, memo = self._memo
+        if remembered is not levels or adding:
+            memo = np.zeros(len(levels) + 2, np.int32)
+            memo[-2:] = MISSING_CODE + _KNOWN
+            if not adding:
+                self._memo = levels, memo
+        codes = memo.take(places)
+        if not codes.all():
+            new = _distinct(places[codes == 0])[1]
+            memo[new] = self._levels(levels, new, adding=adding) + _KNOWN
+            codes = memo.take(places)
+        codes -= _KNOWN
         return codes
+
+    def _levels(self, levels: Levels, places: np.ndarray, *, adding: bool) -> np.ndarray:
+        if isinstance(levels, Texts):
+            starts, stops = levels.offsets.take(places), levels.offsets[1:].take(places)
+            return self._texts(levels.data, starts, stops, adding=adding)
+        if isinstance(levels, np.ndarray):
+            return self._codes(levels.take(places), adding=adding)
+        return self._objects(level_values(levels, places), adding=adding)
 
     def _objects(self, labels: Iterable[object], *, adding: bool) -> np.ndarray:
         texts = Texts.of([label if type(label) is str else label_text(label) for label in labels])
@@ -157,6 +173,7 @@ class Key:
 
     def _reserve(self, labels: int, text_bytes: int) -> None:
         (slots, tokens, ends, arena), count = self._table, self._count
+        self._memo = _NO_MEMO  # a label that was unseen may be about to arrive
         if count + labels > MAX_LEVELS:
             raise ValueError(f"A column has more than {MAX_LEVELS:,} different labels. Use a coarser one.")
         tokens, ends = grown(tokens, count, count + labels), grown(ends, count + 1, count + labels + 1)
@@ -219,18 +236,33 @@ def _paired(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def _distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each value's place among the distinct ones, and those. Values are distinct if their bits are."""
-    if values.itemsize > 8:
-        values = values.astype(float)
+    if values.itemsize > 8:  # complex numbers get their error
+        values = as_numbers(values, "A factor")
     bits, key = np.dtype(f"i{values.itemsize}"), Key()
     return key.number(values.view(bits)), key.tokens.astype(bits).view(values.dtype)
 
 
-def _plain_values(values: np.ndarray) -> list[object]:
-    """As Python's values. Times are text, and durations count in seconds."""
-    if values.dtype.kind == "M":
-        return np.datetime_as_string(values, unit="auto").tolist()
-    if values.dtype.kind == "m":
-        return (values / np.timedelta64(1, "s")).tolist()
+def as_labels(column: Column) -> Labels:
+    """Times become text, and durations count in seconds."""
+    if isinstance(column, Labels):
+        return Labels(*column)
+    if column.dtype.kind == "b":
+        return Labels(column.astype(np.int8), LOGICAL_LEVELS)
+    codes, levels = _distinct(column if column.dtype.isnative else column.astype(column.dtype.newbyteorder()))
+    missing = levels != levels  # NaN and NaT
+    if missing.any():
+        codes[missing.take(codes)] = MISSING_CODE
+    if levels.dtype.kind == "M":
+        return Labels(codes, np.datetime_as_string(levels, unit="auto").tolist())
+    return Labels(codes, levels if levels.dtype.kind == "f" else as_numbers(levels, "A factor"))
+
+
+def level_values(levels: Levels, places: np.ndarray) -> list[object]:
+    """Some of the levels, as Python's values."""
+    if not isinstance(levels, np.ndarray):
+        return [levels[place] for place in places.tolist()]
+    values = levels.take(places)
     if values.dtype.kind == "f" and values.itemsize < 8:
-        return [float(value if value % 1 == 0 else str(value)) for value in values]  # 0.1, as it was typed
+        # 0.1, as it was typed.
+        return [float(value if value.is_integer() else str(value)) for value in values]
     return values.tolist()

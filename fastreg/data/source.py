@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from fastreg.data.batch import Batch
 from fastreg.data.schema import Schema
-from fastreg.support import threads
+from fastreg.support.threads import fold_all
 
 Result = TypeVar("Result")
 NO_ROWS = "The data has no rows. X and y need at least one."
@@ -31,7 +31,6 @@ class Slices(Source):
     """Rows in memory, which can be counted and sampled."""
 
     rows: int
-    threads: int | None = None
     sizes = COPIES  # or larger, if `batch` makes no copy
 
     def batch(self, rows: slice) -> Batch:
@@ -39,18 +38,7 @@ class Slices(Source):
 
     def fold(self, fn: Callable[[Batch], Result], merge: Callable[[Result, Result], Result]) -> Result:
         parts = split_rows(self.rows, self.schema.p, self.schema.k, self.sizes)
-        if len(parts) == 1:
-            return fn(self.batch(parts[0]))
-        return fold_slices(parts, lambda rows: fn(self.batch(rows)), merge, self.threads)
-
-
-def fold_slices(
-    parts: list[slice],
-    fn: Callable[[slice], Result],
-    merge: Callable[[Result, Result], Result],
-    most: int | None,
-) -> Result:
-    return threads.fold(parts, fn, merge, min(len(parts), most or threads.usable_cpus()))
+        return fold_all(parts, lambda rows: fn(self.batch(rows)), merge)
 
 
 def sample_rows(rows: int, wanted: int) -> slice:
@@ -71,6 +59,6 @@ def split_rows(rows: int, p: int, k: int, sizes: tuple[int, int] = COPIES) -> li
     tall = min(8 * (p if sizes is COPIES else p + k), 4096)
     count = max(2, rows // max(values // width, tall, 256))
     if count < 64:
-        count = 1 << count.bit_length() - 1  # shares out evenly among threads
+        count = 2 ** (count.bit_length() - 1)  # a power of two shares out evenly among threads
     size = -(-rows // (count * 64)) * 64
     return [slice(top, min(top + size, rows)) for top in range(0, rows, size)]

@@ -13,6 +13,7 @@ from importlib.resources import files
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastreg.fitting import fit
 from fastreg.results.display import as_text
@@ -41,12 +42,12 @@ def known_problem(rows: int, columns: int, seed: int = 0) -> tuple[np.ndarray, n
     return X, X @ params[1:] + params[0] + np.append(errors, -errors), params
 
 
-def correct_digits(found: Any, exact: Any) -> float:
+def correct_digits(found: ArrayLike, exact: ArrayLike) -> float:
     """Of the worst parameter, up to 15."""
-    return float(-np.log10(max(np.max(np.abs(np.subtract(found, exact) / exact)), 1e-15)))
+    return float(-np.log10(max(np.max(np.abs(np.divide(np.subtract(found, exact), exact))), 1e-15)))
 
 
-def _timed(solve: Callable[[], Any]) -> tuple[float, Any]:
+def _timed(solve: Callable[[], np.ndarray]) -> tuple[float, np.ndarray]:
     """The median of a few runs, after one to warm up."""
     times = []
     for _ in range(4):
@@ -56,7 +57,7 @@ def _timed(solve: Callable[[], Any]) -> tuple[float, Any]:
     return float(np.median(times[1:])), result
 
 
-def _compare(title: str, X: np.ndarray, y: np.ndarray, exact: Any) -> str:
+def _compare(title: str, X: np.ndarray, y: np.ndarray, exact: ArrayLike) -> str:
     with_ones = np.column_stack([np.ones(len(y)), X])
     grid = [["", "time (ms)", "correct digits"]]
     for name, solve in (

@@ -11,6 +11,7 @@ import numpy as np
 
 from fastreg.data.batch import Batch, Blocks
 from fastreg.data.columns import KINDS, Chunk, Column, kind_of
+from fastreg.data.key import Key
 from fastreg.data.schema import Schema
 from fastreg.formula.encoding import encode_chunk
 from fastreg.formula.errors import MAX_DESIGN_COLUMNS, too_wide
@@ -117,6 +118,11 @@ class Design:
         """For each term, the places of the factors that keep their first level."""
         factors = {place for place, name in enumerate(self.terms.variable_names) if name in self.levels}
         return self.terms.full_dummies(factors)
+
+    @cached_property
+    def keys(self) -> dict[str, Key]:
+        """By factor. A level's code is its place in `levels`."""
+        return {name: Key(levels) for name, levels in self.levels.items()}
 
     @cached_property
     def multiples(self) -> list[Multiple]:

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fastreg.data.batch import Batch, Blocks, dense, with_keys
-from fastreg.data.columns import Chunk, Column, as_numbers, is_missing, rounding_of
+from fastreg.data.columns import Chunk, Column, Labels, as_numbers, is_missing, rounding_of, take
+from fastreg.data.key import as_labels, level_values, number_text
 from fastreg.formula.errors import UnseenLevelError
-from fastreg.formula.levels import ABSENT_CODE, find_levels, label_in_row
+from fastreg.formula.levels import label_in_row
 from fastreg.formula.terms import Term
 from fastreg.kernels.blocks import indicators
+from fastreg.kernels.keys import UNSEEN
 from fastreg.support.messages import listing
 
 if TYPE_CHECKING:
@@ -29,7 +31,7 @@ def encode_chunk(design: Design, chunk: Chunk, *, observed: bool, drop: bool) ->
     offsets = [scope.numbers(node) for node in terms.offsets]
     needed = [*values, *Y, *offsets, weights, cluster]
     coded = [
-        _codes(name, value, design.levels[name], needed, chunk)
+        _codes(design, name, value, needed, chunk)
         if name in design.levels
         else as_numbers(value, name, "number")
         for name, value in zip(terms.variable_names, values, strict=True)
@@ -55,13 +57,12 @@ def complete_rows(columns: Sequence[Column | None], rows: int) -> np.ndarray:
     return complete
 
 
-def _codes(
-    name: str, value: Column, levels: list[str], needed: list[Column | None], chunk: Chunk
-) -> np.ndarray:
+def _codes(design: Design, name: str, value: Column, needed: list[Column | None], chunk: Chunk) -> np.ndarray:
     """A factor's codes. An unknown level is an error, unless its row misses something else that is needed."""
-    codes = find_levels(value, levels)
-    unseen = codes == ABSENT_CODE
-    if unseen.any():
+    codes = design.keys[name].find(value)
+    if codes.min(initial=0) < 0 and (unseen := codes == UNSEEN).any():
+        codes[unseen] = design.keys[name].find(_to_15_digits(take(value, unseen)))
+        unseen = codes == UNSEEN
         codes[unseen] = 0  # harmless in a row that is dropped anyway
         unseen &= complete_rows(needed, chunk.rows)
         if unseen.any():
@@ -69,9 +70,17 @@ def _codes(
             raise UnseenLevelError(
                 f"{name!r} has the level {label_in_row(value, row)!r} in "
                 f"{chunk.locate(chunk.start + row)}, which the fit never saw. "
-                f"Use one of {listing(levels)}, or fit again on data that has it."
+                f"Use one of {listing(design.levels[name])}, or fit again on data that has it."
             )
     return codes
+
+
+def _to_15_digits(column: Column) -> Labels:
+    """Models saved in format 1 name a level that is a float past 2^53 by so many digits."""
+    labels = as_labels(column)
+    places, codes = np.unique(labels.codes, return_inverse=True)
+    values = level_values(labels.levels, places)
+    return Labels(codes, [number_text(value) if isinstance(value, float) else value for value in values])
 
 
 def _block(design: Design, term: Term, full: set[int], coded: list[np.ndarray]) -> np.ndarray:

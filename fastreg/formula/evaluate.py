@@ -15,17 +15,16 @@ from fastreg.data.columns import (
     TIME_KINDS,
     Column,
     Labels,
-    as_labels,
     as_numbers,
     decode,
     is_missing,
     kind_of,
     logical,
 )
+from fastreg.data.key import Key, as_labels, label_text
 from fastreg.formula.functions import bind, class_of
 from fastreg.formula.functions.base import Value
-from fastreg.formula.levels import find_levels, present_levels
-from fastreg.formula.syntax import Call, Chain, Literal, Name, Node, constant, deparse, value_text
+from fastreg.formula.syntax import Call, Chain, Literal, Name, Node, constant, deparse
 from fastreg.kernels.blocks import MISSING_CODE
 from fastreg.support.messages import warn
 
@@ -149,8 +148,8 @@ class Scope:
                 value = _ARITHMETIC[sign](self.floats(left, value), self.floats(right))
             elif sign == "%in%":
                 listed = constant(right, chain)
-                levels = [value_text(each) for each in (listed if isinstance(listed, list) else [listed])]
-                value = find_levels(self.labels(left, value), levels) >= 0
+                levels = [label_text(each) for each in (listed if isinstance(listed, list) else [listed])]
+                value = Key(levels).find(self.labels(left, value)) >= 0
             elif sign in _COMPARISONS:
                 value = self._compare(sign, _Side(left, value), _Side(right, self.value(right)))
             elif sign in ("&", "|"):
@@ -191,9 +190,7 @@ class Scope:
             else self.labels(node, value)
             for node, value in sides
         ]
-        fewer = min(columns, key=lambda labels: len(labels.levels))
-        levels = list(present_levels(fewer, ~is_missing(fewer)).present)
-        return [find_levels(labels, levels) for labels in columns]
+        return list(map(Key().number, columns))
 
 
 # Stands for the part of a chain that is already computed, which no longer has its first column's kind.

@@ -1,4 +1,4 @@
-"""Where a column's labels meet a formula's levels. Two labels are the same if their text is."""
+"""The levels that a factor is found to have, in one run of rows or in many."""
 
 from __future__ import annotations
 
@@ -6,39 +6,57 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg.data.columns import LOGICAL_LEVELS, Column, as_labels
-from fastreg.formula.syntax import value_text
-from fastreg.kernels.blocks import MISSING_CODE
-
-ABSENT_CODE = -1
+from fastreg.data.columns import LOGICAL_LEVELS, Column, Labels, Levels, take
+from fastreg.data.key import Key, as_labels, label_text, level_values
 
 
 class Found(NamedTuple):
-    """The levels of a column, by their text."""
+    present: dict[str, object]  # by text, each with its value, by which numbers sort
+    # Each list of levels whose order was chosen, with the places in it of those that are present.
+    declared: list[tuple[Levels, dict[str, int]]]
 
-    present: dict[str, str | float | bool]  # each with its value, by which numbers sort
-    declared: dict[str, None]  # every level in its chosen order, or nothing if none was chosen
+    def absorb(self, other: Found) -> None:
+        self.present.update(other.present)
+        for levels, places in other.declared:
+            known = next((each for each in self.declared if _same_levels(each[0], levels)), None)
+            if known is None:
+                self.declared.append((levels, places))
+            else:
+                known[1].update(places)
 
-
-def find_levels(column: Column, levels: list[str]) -> np.ndarray:
-    """Each row's place in `levels`, as int32: ABSENT_CODE for any other label, and MISSING_CODE for none."""
-    labels, places = as_labels(column), {level: place for place, level in enumerate(levels)}
-    codes = [places.get(value_text(label), ABSENT_CODE) for label in labels.levels]
-    return labels.lookup(codes, MISSING_CODE, np.int32)
+    def in_declared_order(self) -> list[str]:
+        """Where parts of the data declare different lists, the first to list a level places it."""
+        texts = list(self.present)
+        if len(self.declared) == 1 and len(places := self.declared[0][1]) == len(texts):
+            return sorted(texts, key=places.__getitem__)
+        key = Key(texts)
+        codes = np.concatenate(
+            [key.find(Labels(np.arange(len(levels)), levels)) for levels, _ in self.declared]
+        )
+        return list(dict.fromkeys([*(texts[code] for code in codes[codes >= 0]), *texts]))
 
 
 def present_levels(column: Column, rows: np.ndarray) -> Found:
     """The levels in the rows of a mask, which must leave out missing ones. Booleans always have both."""
-    labels = as_labels(column)
+    labels, key = as_labels(column if rows.all() else take(column, rows)), Key()
     if labels.levels is LOGICAL_LEVELS:
-        present = LOGICAL_LEVELS
-    else:
-        present = [labels.levels[code] for code in np.flatnonzero(np.bincount(labels.codes[rows]))]
-    declared = dict.fromkeys(map(value_text, labels.levels)) if labels.declared else {}
-    return Found({value_text(label): label for label in present}, declared)
+        return Found({label_text(level): level for level in LOGICAL_LEVELS}, [])
+    codes = key.number(labels)
+    places = np.empty(len(key), labels.codes.dtype)
+    places[codes] = labels.codes
+    values = level_values(labels.levels, places)
+    texts = list(map(label_text, values))
+    declared = [(labels.levels, dict(zip(texts, places.tolist(), strict=True)))] if labels.declared else []
+    return Found(dict(zip(texts, values, strict=True)), declared)
 
 
 def label_in_row(column: Column, row: int) -> str:
     """For messages."""
-    labels = as_labels(column)
-    return value_text(labels.levels[labels.codes[row]])
+    labels = as_labels(take(column, slice(row, row + 1)))
+    return label_text(level_values(labels.levels, labels.codes)[0])
+
+
+def _same_levels(a: Levels, b: Levels) -> bool:
+    if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
+        return a is b or (type(a) is type(b) and np.array_equal(a, b))  # type: ignore[arg-type]
+    return a is b or a == b

@@ -7,10 +7,11 @@ from collections.abc import Collection
 from functools import partial
 
 from fastreg.data.columns import Chunk
+from fastreg.data.key import Key
 from fastreg.formula.design import Design
 from fastreg.formula.functions import class_of
 from fastreg.formula.learning import Scan
-from fastreg.formula.levels import Found, find_levels, label_in_row
+from fastreg.formula.levels import Found, label_in_row
 from fastreg.formula.syntax import Node, deparse, names_in, walk
 
 _MOST_LABELS = 12  # so many numbers can be the points of a scale, months or school years
@@ -60,7 +61,7 @@ def numerals_caution(node: Node, levels: Collection[str]) -> str | None:
 
 def _first_of(design: Design, node: Node, labels: list[str], chunk: Chunk) -> str | None:
     column = design.scope(chunk).variable(node)
-    matches = find_levels(column, labels) >= 0
+    matches = Key(labels).find(column) >= 0
     if not matches.any():
         return None
     row = int(matches.argmax())

@@ -94,9 +94,8 @@ def _merge(total: _Survey, more: _Survey) -> _Survey:
     total.kinds = more.kinds | total.kinds
     total.gaps = None if total.gaps is None or more.gaps is None else total.gaps + more.gaps
     for name, found in more.factors.items():
-        known = total.factors.setdefault(name, Found({}, {}))
-        known.present.update(found.present)
-        known.declared.update(found.declared)
+        known = total.factors.setdefault(name, Found({}, []))
+        known.absorb(found)
         _within_limit(name, known)
     return total
 
@@ -110,11 +109,11 @@ def _within_limit(name: str, found: Found) -> Found:
 def _ordered(name: str, node: Node, found: Found) -> list[str]:
     """A factor's levels, the reference first."""
     if found.declared:
-        levels = [text for text in found.declared | found.present if text in found.present]
+        levels = found.in_declared_order()
     elif any(isinstance(value, str) for value in found.present.values()):
         levels = sorted(found.present, key=alphabetical)
     else:
-        levels = sorted(found.present, key=found.present.__getitem__)
+        levels = sorted(found.present, key=found.present.__getitem__)  # type: ignore[arg-type]
     if len(levels) < 2:
         has = f"only the level {levels[0]!r}" if levels else "no level"
         raise TooFewValuesError(

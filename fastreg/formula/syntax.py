@@ -7,7 +7,7 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, NoReturn
 
-import numpy as np
+from fastreg.data.key import label_text, number_text
 
 MAX_LENGTH = 200_000  # characters
 MAX_DEPTH = 40  # of parentheses, calls and signs
@@ -175,21 +175,6 @@ def parse(formula: str, switches: Container[str]) -> tuple[Node, Node]:
     return (left, right) if parser.next == "" else parser.fail("an operator such as '+'")
 
 
-def value_text(value: object) -> str:
-    """A level's name, as in R. A whole number has one spelling, whether stored as an integer or a float."""
-    if isinstance(value, bool):
-        return "TRUE" if value else "FALSE"
-    if not isinstance(value, float):
-        return str(value)
-    return str(int(value)) if value.is_integer() and abs(value) <= 2**53 else _number_text(value)
-
-
-def _number_text(value: float) -> str:
-    plain = np.format_float_positional(value, precision=15, fractional=False, trim="-")
-    scientific = np.format_float_scientific(float(f"{value:.15g}"), trim="-")
-    return scientific if len(scientific) < len(plain) else plain
-
-
 def _quote(text: str, mark: str) -> str:
     return mark + text.replace("\\", "\\\\").replace(mark, "\\" + mark) + mark
 
@@ -199,9 +184,9 @@ def deparse(node: Node) -> str:
         is_plain = _PLAIN_NAME.fullmatch(node.name) and node.name not in _TRUTH
         return node.name if is_plain else _quote(node.name, "`")
     if isinstance(node, Literal) and isinstance(node.value, float):
-        return _number_text(node.value)
+        return number_text(node.value)
     if isinstance(node, Literal):
-        return _quote(node.value, '"') if isinstance(node.value, str) else value_text(node.value)
+        return _quote(node.value, '"') if isinstance(node.value, str) else label_text(node.value)
     if isinstance(node, Chain):
         rest = ((sign if sign in _TIGHT else f" {sign} ") + deparse(operand) for sign, operand in node.rest)
         return deparse(node.first) + "".join(rest)

@@ -10,13 +10,14 @@ import numpy as np
 from fastreg.data.batch import Batch
 from fastreg.data.columns import take
 from fastreg.data.combine import add_rows, sum_by_key
-from fastreg.data.key import MISSING_CODE, Key, grown
+from fastreg.data.key import Key, grown
 from fastreg.data.schema import Schema
 from fastreg.data.source import Source
 from fastreg.estimators.estimate import Estimate
 from fastreg.estimators.maps import Maps
 from fastreg.inference import leverage
 from fastreg.inference.covariance import Covariance, finished_roots, noise_of, residual_units
+from fastreg.kernels.blocks import MISSING_CODE
 from fastreg.sums.accumulate import sum_batch
 from fastreg.sums.roots import root_about
 from fastreg.sums.sums import Sums
@@ -38,14 +39,16 @@ class Clustered(NamedTuple):
             raise ValueError("cluster has only one value among the rows used, and needs at least two.")
         roots, imbalance = totals.roots(estimate)
         blind = None
-        if any(_is_nearly_singular(root, imbalance, estimate) for root in roots):
+        if any(_is_nearly_singular(*each, estimate) for each in zip(roots, imbalance, strict=True)):
             totals = source.fold(partial(_Totals, maps, units, careful=True), _Totals.absorb)
             if totals.pieces:
                 far = leverage.resolve(totals.pieces, estimate, leverage.extended_sums(source, estimate))
                 totals.add_pieces(maps, far.weights * (far.residuals / units))
             roots, imbalance = totals.roots(estimate)
-            noise += 4 * imbalance
-            blind = _within_one_cluster(source, estimate, totals.key, roots[0], noise)
+            blind = _within_one_cluster(
+                source, estimate, totals.key, _null_directions(roots[0], imbalance[0], estimate)
+            )
+            noise += 4 * float(norm(imbalance, 1).max())
         scale = count / (count - 1)
         if self.kind == "HC1":
             scale *= (estimate.sums.nobs - 1) / estimate.df_residual
@@ -86,9 +89,9 @@ class _Totals:
             sums = sum_by_key(piece, maps.shift, np.arange(piece.rows, dtype=np.int32), piece.rows, own)
             add_rows(self.sums, self.key.find(piece.keys[0]), sums)
 
-    def roots(self, estimate: Estimate) -> tuple[list[np.ndarray], float]:
-        """For each response a root, and how far the totals are from adding up to 0 as they should."""
-        whitening, roots, imbalance = estimate.maps.whitening, [], 0.0
+    def roots(self, estimate: Estimate) -> tuple[list[np.ndarray], np.ndarray]:
+        """For each response a root, and the sum of the whitened totals, which is 0 but for rounding."""
+        whitening, roots, imbalance = estimate.maps.whitening, [], []
         count, width = len(self.key), len(whitening)
         for totals in self.sums[:count, :, :width].swapaxes(0, 1):
             if count <= _FEW_CLUSTERS * width:
@@ -97,8 +100,8 @@ class _Totals:
             else:
                 root, overall = _root_of_rows(Batch(Schema(width, 0), count, (totals,)))
                 roots.append(whitening @ root)
-            imbalance = max(imbalance, float(np.linalg.norm(whitening @ overall)))
-        return roots, imbalance
+            imbalance.append(whitening @ overall)
+        return roots, np.array(imbalance)
 
 
 def _root_of_rows(rows: Batch) -> tuple[np.ndarray, np.ndarray]:
@@ -117,26 +120,36 @@ def _coordinates(estimate: Estimate) -> np.ndarray:
     return np.append(estimate.factor.intercept, ~estimate.factor.aliased)
 
 
-def _is_nearly_singular(root: np.ndarray, imbalance: float, estimate: Estimate) -> bool:
+def _is_nearly_singular(root: np.ndarray, imbalance: np.ndarray, estimate: Estimate) -> bool:
     used = root[_coordinates(estimate)]
     try:
         least = np.linalg.cholesky(used @ used.T).diagonal().min(initial=1.0)
     except np.linalg.LinAlgError:
         return True
-    return bool(least < max(_NEARLY_SINGULAR * norm(used, 1).max(initial=1.0), 1e7 * imbalance))
+    return bool(
+        least < max(_NEARLY_SINGULAR * norm(used, 1).max(initial=1.0), 1e7 * np.linalg.norm(imbalance))
+    )
 
 
-def _within_one_cluster(
-    source: Source, estimate: Estimate, key: Key, root: np.ndarray, noise: float
-) -> np.ndarray | None:
+def _null_directions(root: np.ndarray, imbalance: np.ndarray, estimate: Estimate) -> np.ndarray:
+    """(coordinates in use, any): those in which the totals are no more than rounding would leave."""
+    used = _coordinates(estimate)
+    vectors, values, _ = np.linalg.svd(root[used], full_matrices=root.shape[1] < len(root))
+    floor, first = noise_of(estimate) * max(1.0, values.max(initial=0.0)), 0
+    for _ in range(2):  # only the imbalance within the null directions can account for them
+        first = int(
+            np.count_nonzero(values > floor + 2 * np.linalg.norm(imbalance[used] @ vectors[:, first:]))
+        )
+    return vectors[:, first:]
+
+
+def _within_one_cluster(source: Source, estimate: Estimate, key: Key, null: np.ndarray) -> np.ndarray | None:
     """The directions in which only one cluster's rows vary, as for its own dummy, if there are any.
 
     The fit makes that cluster's score 0 there, so they are among the root's null directions. Give each
     cluster's rows a random extra weight: those directions are then eigenvectors, with just that eigenvalue.
     """
     used = _coordinates(estimate)
-    vectors, values, _ = np.linalg.svd(root[used])
-    null = vectors[:, np.count_nonzero(values > noise * max(1.0, values.max(initial=0.0))) :]
     if not null.size:
         return None
     marks = np.random.default_rng(0).uniform(1, 2, len(key))

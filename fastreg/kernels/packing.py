@@ -53,7 +53,7 @@ def _converter(
         return x.convert("sitofp" if signed else "uitofp", F64)
 
     def indicator(x: Value) -> Value:
-        flags = to_float(x.equals(column.convert("trunc", I32)), False) - shift
+        flags = to_float(x.equals(column.convert("trunc", I32)), signed=False) - shift
         return x.equals(MISSING_CODE).choose(flags.like(np.nan), flags)
 
     if kind == INDICATOR:

@@ -49,16 +49,19 @@ def _sample(address: int, down: int, size: int, rows: int, out: np.ndarray) -> i
 
 
 @helper
-def _decimal_step(values: np.ndarray, largest: float) -> float:
-    """The last digit's place in the largest value, or 0 if some value has too many digits."""
-    digits = 1
+def _decimal_step(values: np.ndarray) -> float:
+    """The usual place of the values' last digits, or 0 if one of them has too many."""
+    places = 0.0
     for value in values:
-        whole = abs(value) * 10.0 ** (_DIGITS - 1.0 - math.floor(math.log10(abs(value))))
-        if not abs(whole - np.rint(whole)) <= _SLACK * whole:
+        place = math.floor(math.log10(abs(value))) + 1.0 - _DIGITS
+        scaled = abs(value) * 10.0**-place
+        if not abs(scaled - np.rint(scaled)) <= _SLACK * scaled:
             return 0.0
-        while round(whole) % 10 ** (_DIGITS - digits):
-            digits += 1
-    return 10.0 ** (math.floor(math.log10(largest)) + 1.0 - digits)
+        digits = round(scaled)
+        while digits % 10 == 0:
+            digits, place = digits // 10, place + 1
+        places += place
+    return 10.0 ** np.rint(places / len(values))
 
 
 @helper
@@ -124,9 +127,9 @@ def _grain(values: np.ndarray, top: np.ndarray) -> float:
     largest = abs(extreme)
     if whole and largest < 2.0**24:
         return math.nan
-    step = 0.0 if whole else _decimal_step(values, largest)
+    step = 0.0 if whole else _decimal_step(values)
     if single:
-        return max(step, 2.0**-24 * largest)
+        return step or 2.0**-24 * largest
     if step or whole or _keep_largest(values, extreme / largest, top) < len(top):
         return step
     return _grid_step(top, largest)

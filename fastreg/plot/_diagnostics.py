@@ -82,7 +82,7 @@ def _number(ax: Axes, rows: np.ndarray, x: np.ndarray, y: np.ndarray) -> None:
     for order, index in enumerate(np.argsort(-abs(y))):
         left, high = x[index] > np.mean(ax.get_xlim()), y[index] > np.mean(ax.get_ylim())
         offset = (-8 if left else 8, (-9 if high else 9) * order)
-        style = {
+        style: dict[str, Any] = {
             "fontsize": 8,
             "va": "center",
             "arrowprops": {"arrowstyle": "-", "color": GUIDE, "shrinkB": 0},

@@ -10,8 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, LogNorm
 from matplotlib.patheffects import withStroke
 
-from fastreg.data.source import fold_slices, split_rows
+from fastreg.data.source import split_rows
 from fastreg.support.messages import printable, suggestion
+from fastreg.support.threads import fold_all
 
 POINTS, FITTED, GUIDE = "#3b75af", "#c0392b", "#777777"
 MOST_MARKERS = 5000  # more points than this are drawn as a density
@@ -74,7 +75,7 @@ def cloud(ax: Axes, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarra
         )
         return np.bincount(up.astype(np.intp) * _BINS + across.astype(np.intp), minlength=_BINS**2)
 
-    counts = fold_slices(split_rows(len(x), 1, 1), count, operator.add, None).reshape(_BINS, _BINS)
+    counts = fold_all(split_rows(len(x), 1, 1), count, operator.add).reshape(_BINS, _BINS)
     scale = LogNorm(1, max(10, counts.max()))
     extent = (left, right, bottom, top)
     ax.imshow(counts, _DENSITY, scale, aspect="auto", interpolation="nearest", origin="lower", extent=extent)

@@ -11,6 +11,7 @@ from fastreg.data.source import Result
 from fastreg.readers.dask_graphs import partitions, require_fixed_order
 from fastreg.readers.frames import Frame, check_columns
 from fastreg.readers.streams import Stream
+from fastreg.support.threads import limited
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,7 +36,8 @@ class _Task(Generic[Result]):
         self.fn = fn
 
     def __call__(self, *arguments: object) -> Opaque[Result]:
-        return Opaque(self.fn(*arguments))
+        with limited(1):  # the scheduler runs the tasks side by side
+            return Opaque(self.fn(*arguments))
 
 
 def fold_tree(

@@ -111,7 +111,7 @@ def _origins(expression: Expr) -> list[Expr]:
 
 
 def _name(node: Expr) -> str:
-    return node._name  # noqa: SLF001, RUF100
+    return node._name  # noqa: SLF001
 
 
 def _is_a(node: Expr, classes: set[str]) -> bool:

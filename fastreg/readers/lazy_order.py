@@ -13,7 +13,7 @@ def require_query_order(query: pl.LazyFrame) -> None:
     import polars as pl
 
     # Only this walker shows a join's maintain_order. The optimiser would drop orders that nothing reads.
-    as_written = query._ldf.with_optimizations(pl.QueryOptFlags.none()._pyoptflags)  # noqa: SLF001, RUF100
+    as_written = query._ldf.with_optimizations(pl.QueryOptFlags.none()._pyoptflags)  # noqa: SLF001
     plan = as_written.visit()
     if step := _unordered_step(query, plan, plan.get_node()):
         raise ValueError(

@@ -6,12 +6,23 @@ A library is imported only once a column has come from it.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastreg.data.columns import Column, Labels, decode, from_objects, logical, with_gaps, zoned
+from fastreg.data.columns import (
+    Column,
+    Labels,
+    Levels,
+    Texts,
+    decode,
+    from_objects,
+    logical,
+    with_gaps,
+    zoned,
+)
 from fastreg.kernels.blocks import READABLE
 from fastreg.readers.tensors import is_tensor, tensor_reader
 from fastreg.support.optional import is_instance
@@ -23,7 +34,14 @@ if TYPE_CHECKING:
 
 Reader = Callable[[slice], Column]
 ALL_ROWS = slice(None)
+_TEXT_TYPES = {"string": np.int32, "large_string": np.int64}  # of their offsets
 _PLAIN_TYPES = {"string_view": "large_string", "binary_view": "large_binary"}
+
+
+@cache
+def _has_arrow() -> bool:
+    """Polars hands its text over through Arrow, with no Python object for each value."""
+    return find_spec("pyarrow") is not None
 
 
 def is_series(data: object) -> bool:
@@ -62,12 +80,17 @@ def _with_masks(values: Sequence[Any]) -> np.ndarray:
 def open_column(values: Any, subject: str) -> tuple[int, Reader]:
     """The column's length, and a function that reads a slice of it, with no copy where that is possible."""
     if is_instance(values, "polars", "Series"):
+        if is_instance(values.dtype, "polars", "Enum"):
+            return len(values), partial(_read_enum, values, _levels(values.dtype.categories, len(values)))
         if not (values.dtype.is_float() and values.n_chunks() == 1 and not values.null_count()):
             return len(values), partial(_read_polars, values, subject)
         values = values.to_numpy()  # a view, which is quicker to slice
     elif is_instance(values, "pyarrow", "Array", "ChunkedArray"):
         return len(values), partial(_read_arrow, values, subject)
     elif is_series(values):
+        if hasattr(values.dtype, "categories"):
+            array = getattr(values, "array", values)
+            return len(values), partial(_read_categories, array.codes, _levels(array.categories, len(values)))
         if not isinstance(values.dtype, np.dtype) or values.dtype.kind == "O":
             return len(values), partial(_read_pandas, getattr(values, "array", values), subject)
         values = values.to_numpy()
@@ -105,17 +128,52 @@ def _without(values: np.ndarray, hidden: np.ndarray, subject: str) -> Column:
     return read_array(filled, subject)
 
 
-def _categories(codes: np.ndarray, levels: list[object], *, declared: bool) -> Labels:
-    plain = [level if type(level) in (str, int, float, bool) else str(level) for level in levels]
-    return Labels(codes, plain, declared)
+def _levels(categories: Any, rows: int) -> Levels:
+    """From an Index, a Polars Series or an Arrow array. There may be millions, so they stay in arrays."""
+    if is_instance(categories, "pandas", "Index"):
+        if isinstance(categories.dtype, np.dtype) and categories.dtype.kind in "iuf":
+            return categories.to_numpy()
+        if "pyarrow" in str(getattr(categories.dtype, "storage", "")) and categories.dtype.kind in "OU":
+            categories = _arrow_rows(categories.array.__arrow_array__(), ALL_ROWS)
+        elif categories.inferred_type == "string":
+            return Texts.of(categories.tolist()) if 4 * len(categories) < rows else categories.tolist()
+    elif is_instance(categories, "polars", "Series") and _has_arrow():
+        categories = _arrow_rows(categories.to_arrow(), ALL_ROWS)
+    if is_instance(categories, "pyarrow", "Array"):
+        if str(categories.type) in _TEXT_TYPES:
+            return _arrow_texts(categories)
+        values = categories.to_pylist()
+    else:
+        values = categories.to_list()
+    return [level if type(level) in (str, int, float, bool) else str(level) for level in values]
+
+
+def _arrow_texts(array: pa.Array) -> Texts:
+    _, offsets, data = array.buffers()
+    if not len(array):
+        return Texts.of([])
+    bounds = np.frombuffer(offsets, _TEXT_TYPES[str(array.type)])[array.offset :][: len(array) + 1]
+    return Texts(np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]], bounds - bounds[0])
+
+
+def _read_categories(codes: np.ndarray, levels: Levels, rows: slice) -> Labels:
+    return Labels(codes[rows], levels, declared=True)
+
+
+def _read_enum(series: pl.Series, levels: Levels, rows: slice) -> Labels:
+    return Labels(_polars_codes(series[rows]), levels, declared=True)
+
+
+def _polars_codes(series: pl.Series) -> np.ndarray:
+    import polars as pl
+
+    return series.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
 
 
 def _read_pandas(array: ExtensionArray, subject: str, rows: slice) -> Column:
-    if hasattr(array.dtype, "pyarrow_dtype"):
+    if hasattr(array.dtype, "pyarrow_dtype") or "pyarrow" in str(getattr(array.dtype, "storage", "")):
         return _read_arrow(array.__arrow_array__(), subject, rows)
     part = array[rows]
-    if hasattr(part, "categories"):
-        return _categories(part.codes, part.categories.tolist(), declared=True)
     kind = part.dtype.kind
     if kind == "M":
         return zoned(np.asarray(part.tz_convert(None)))
@@ -137,14 +195,11 @@ def _read_polars(series: pl.Series, subject: str, rows: slice) -> Column:
     import polars as pl
 
     part, dtype = series[rows], series.dtype
-    if dtype in (pl.String, pl.Categorical, pl.Enum):
-        if isinstance(dtype, pl.Enum):
-            levels = dtype.categories
-        else:
-            levels = part.unique(maintain_order=True).drop_nulls().cast(pl.String)
-            part = part.cast(pl.Enum(levels))
-        codes = part.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
-        return Labels(codes, levels.to_list(), declared=dtype == pl.Enum)
+    if dtype in (pl.String, pl.Categorical):
+        if _has_arrow():
+            return _read_arrow(part.cast(pl.String).to_arrow(), subject, ALL_ROWS)
+        levels = part.unique(maintain_order=True).drop_nulls().cast(pl.String)
+        return Labels(_polars_codes(part.cast(pl.Enum(levels))), levels.to_list())
     if dtype == pl.Boolean:
         return logical(part.fill_null(value=False).to_numpy(), part.is_null().to_numpy())
     if dtype.is_decimal() or dtype == pl.Int128:
@@ -161,11 +216,14 @@ def _read_arrow(array: pa.Array | pa.ChunkedArray, subject: str, rows: slice) ->
     import pyarrow as pa
 
     part = _arrow_rows(array, rows)
-    if pa.types.is_string(part.type) or pa.types.is_large_string(part.type):
-        part = part.dictionary_encode()
+    if str(part.type) in _TEXT_TYPES:
+        codes = np.arange(len(part), dtype=np.int32)
+        return Labels(
+            np.where(_to_numpy(part.is_null()), -1, codes) if part.null_count else codes, _arrow_texts(part)
+        )
     if pa.types.is_dictionary(part.type):
         codes = part.indices.cast(pa.int32()).fill_null(-1).to_numpy()
-        return _categories(codes, part.dictionary.to_pylist(), declared=part.type.ordered)
+        return Labels(codes, _levels(part.dictionary, len(codes)), declared=part.type.ordered)
     if pa.types.is_boolean(part.type):
         return logical(_to_numpy(part.fill_null(fill_value=False)), _to_numpy(part.is_null()))
     if pa.types.is_integer(part.type) and part.null_count:

@@ -180,8 +180,10 @@ class Fit:
         if smaller is None:
             tests = hypotheses.sequential(model.statistics)
         elif isinstance(smaller, Fit):
-            same_offsets = model.encoder.offsets == smaller._model.encoder.offsets
-            tests = hypotheses.nested(model.statistics, smaller._model.statistics, same_offsets=same_offsets)
+            same_offsets = model.encoder.offsets == model_of(smaller).encoder.offsets
+            tests = hypotheses.nested(
+                model.statistics, model_of(smaller).statistics, same_offsets=same_offsets
+            )
         else:
             raise TypeError(f"smaller is a {type(smaller).__name__}. Pass the Fit of the smaller model.")
         kind = "" if model.covariance.roots is None else " (classical F tests)"
@@ -262,7 +264,7 @@ def model_of(fit: Fit) -> Model:
     """For the package's own use."""
     if not isinstance(fit, Fit):
         raise TypeError(f"fit is a {type(fit).__name__}. Pass a Fit first, then the data.")
-    return fit._model
+    return fit._model  # noqa: SLF001
 
 
 def _shaped(model: Model, values: np.ndarray) -> Any:

@@ -78,4 +78,4 @@ class Moments:
 
 def parts_of(moments: Moments) -> tuple[Encoder, Sums]:
     """For the package's own use."""
-    return moments._encoder, moments._sums
+    return moments._encoder, moments._sums  # noqa: SLF001

@@ -6,7 +6,6 @@ A migration works on plain fields, so it holds however the classes that read the
 from __future__ import annotations
 
 import math
-import re
 
 import numpy as np
 
@@ -34,7 +33,6 @@ def _from_format_1(old: Record) -> Record:
     p, k, design = read_value(schema, "p", int), read_value(schema, "k", int), schema.pop("design")
     schema |= {"terms": None, "weights": None}
     if design is not None:
-        design = design | {"levels": {name: _respelled(name, design) for name in design["levels"]}}
         made = Design.from_record(design).schema.to_record()
         schema |= {"terms": made["terms"], "weights": made["weights"]}
         schema |= {
@@ -83,18 +81,6 @@ def _from_format_1(old: Record) -> Record:
         },
         "covariance": _format_1_covariance(old["robust"], used, read_array(solution, "residual_norm", k)),
     }
-
-
-def _respelled(factor: str, design: Record) -> list[str]:
-    """Format 1 spelled whole floats past 2^53 as R prints them. Their parameters keep those names."""
-    levels = design["levels"][factor]
-    if any(kind == "label" and name in factor for name, kind in design["kinds"].items()):
-        return levels
-    whole = [
-        str(int(float(level))) if re.fullmatch(r"-?[0-9](\.[0-9]+)?e\+[0-9]+", level) else level
-        for level in levels
-    ]
-    return whole if len(set(whole)) == len(levels) else levels
 
 
 @np.errstate(all="ignore")

@@ -40,12 +40,11 @@ class Arrays(Slices):
         weights: Any = None,
         cluster: Any = None,
         drop: bool = False,
-        threads: int | None = None,
         columns: Sequence[str] | None = None,
         responses: Sequence[str] | None = None,
         place: Place = _WHOLE,
     ) -> None:
-        self.drop, self.threads, self.place = drop, threads, place
+        self.drop, self.place = drop, place
         self.X = matrix = as_matrix(X, "X", columns)
         self.rows = matrix.shape[0]
         self.y = response = None if y is None else self._beside(y, "y", responses)

@@ -187,9 +187,7 @@ def _fold_run(
 ) -> Result:
     place, held, labels = run.value
     values = {name: value for part in (*parts, held) for name, value in part.items()}
-    source = Arrays(
-        **values, drop=drop, threads=1, columns=schema.names, responses=schema.responses, place=place
-    )
+    source = Arrays(**values, drop=drop, columns=schema.names, responses=schema.responses, place=place)
     if labels:
         same_rows({name: row_labels(value) for name, value in values.items()} | labels)
     for name, found, declared in (("X", source.schema.p, schema.p), ("y", source.schema.k, schema.k)):

@@ -15,9 +15,8 @@ from fastreg.data.source import Source
 from fastreg.formula.design import Design
 from fastreg.formula.encoding import complete_rows
 from fastreg.formula.syntax import Name, deparse, names_in
-from fastreg.readers.files import Files
+from fastreg.readers.files import FileStream
 from fastreg.readers.frames import Frame, check_columns
-from fastreg.readers.streams import FileStream
 from fastreg.sources.matching import open_observations, open_predictors, row_as_table
 from fastreg.sources.matrices import as_matrix, is_small_matrix
 from fastreg.sources.modelled import glance, modelled, reopen_table
@@ -63,7 +62,7 @@ class ArrayEncoder(NamedTuple):
 
     def file_pieces(self, path: str, *, weighted: bool) -> Iterator[tuple[Frame, None]]:
         columns = list(self.schema.predictor_names)
-        stream = FileStream(Files(path, columns, numeric=columns, gaps=True), None)
+        stream = FileStream(path, columns, numeric=columns, gaps=True)
         check_columns(columns, stream.names, path)
         return ((frame, None) for frame in stream.frames(columns))
 

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from fastreg.data.batch import Batch
-from fastreg.data.columns import Chunk, Column
+from fastreg.data.columns import FACTOR_KINDS, Chunk, Column
 from fastreg.data.passes import Witness
 from fastreg.data.source import (
     COLUMN_VIEWS,
@@ -17,33 +17,32 @@ from fastreg.data.source import (
     Result,
     Slices,
     Source,
-    fold_slices,
     sample_rows,
     split_rows,
 )
 from fastreg.formula.design import Design
 from fastreg.formula.errors import TooFewValuesError, UnseenLevelError
-from fastreg.formula.functions import FACTOR_FUNCTIONS
+from fastreg.formula.functions import FACTOR_FUNCTIONS, bind
 from fastreg.formula.learning import learn_constants
 from fastreg.formula.survey import with_levels
-from fastreg.formula.syntax import Call, Name, names_in
+from fastreg.formula.syntax import Call, Name, Node, names_in, walk
 from fastreg.formula.terms import Terms
 from fastreg.readers.dask import DaskStream
-from fastreg.readers.files import Files
+from fastreg.readers.files import FileStream
 from fastreg.readers.files.common import MixedColumnError
+from fastreg.readers.files.numerals import is_canonical
 from fastreg.readers.frames import Frame, Selection, check_columns, is_frame
-from fastreg.readers.streams import FileStream, LazyStream, Stream, is_path
+from fastreg.readers.streams import LazyStream, Stream, is_path
 from fastreg.sums.precision import measure
 from fastreg.sums.sums import Sums
 from fastreg.support.optional import is_instance
+from fastreg.support.threads import fold_all
 
 Table = Frame | Stream
 _GLANCE_ROWS = 8192
 
 
-def measure_formula(
-    draft: Design, data: Any, *, drop: bool, threads: int | None, again: bool
-) -> tuple[Design, Source, Sums]:
+def measure_formula(draft: Design, data: Any, *, drop: bool, again: bool) -> tuple[Design, Source, Sums]:
     """The design as the data completes it, the encoded rows, and their sums.
 
     again : whether the caller will make another pass.
@@ -58,30 +57,41 @@ def measure_formula(
     # Clusters are only told apart, so any labels will do, unless the model uses that column too.
     used = {*names_in(*terms.variables, *terms.offsets, *terms.responses), *numeric}
     in_dot = terms.dotted and draft.cluster not in terms.mentioned
-    text = set() if in_dot else {draft.cluster or ""} - used
+    clusters = {draft.cluster or ""}
+    if not in_dot:
+        may_be_text |= clusters - used
+    labels = clusters | _factor_columns(*terms.variables)
+    text: set[str] = set()
+    numerals: set[str] = set()
     while True:
-        table = open_table(data, terms.mentioned + extra, text, numeric, threads)
+        table = open_table(data, terms.mentioned + extra, text, numeric, labels=labels, numerals=numerals)
         check_columns(terms.mentioned + extra, table.names)
         design = replace(draft, dot=Terms(draft.formula, table.names).dot if terms.dotted else [], learned={})
         try:
-            return _measure(table, design, drop=drop, threads=threads, again=again)
+            return _measure(table, design, drop=drop, again=again)
         except MixedColumnError as error:
-            # A column inside factor() is read as numbers, which sort as numbers, unless it holds words too.
-            if error.column not in may_be_text - text:
+            # Labels are read as numbers, which sort as numbers, unless some are too long or are words.
+            wider = numerals if error.too_long else text
+            if error.column not in may_be_text - wider:
                 raise
-            text.add(error.column)
+            wider.add(error.column)
 
 
-def _measure(
-    table: Table, design: Design, *, drop: bool, threads: int | None, again: bool
-) -> tuple[Design, Source, Sums]:
+def _factor_columns(*nodes: Node) -> set[str]:
+    """The columns whose own values are levels, as in factor(g) but not factor(x > 0)."""
+    calls = (part for node in nodes for part in walk(node) if isinstance(part, Call))
+    arguments = (bind(call).x for call in calls if call.function in FACTOR_FUNCTIONS)
+    return {argument.name for argument in arguments if isinstance(argument, Name)}
+
+
+def _measure(table: Table, design: Design, *, drop: bool, again: bool) -> tuple[Design, Source, Sums]:
     check_columns(design.columns(observed=True), table.names)
     witness = Witness()
-    everything = partial(_scan, table, threads, witness)
+    everything = partial(_scan, table, witness)
     learn_constants(design, everything)
 
     def measured(design: Design, witness: Witness | None) -> tuple[Design, Source, Sums]:
-        source = modelled(table, design, observed=True, drop=drop, threads=threads, witness=witness)
+        source = modelled(table, design, observed=True, drop=drop, witness=witness)
         return design, source, measure(source)
 
     # A glance usually sees every level, which spares a pass. If not, the first unseen level says so.
@@ -97,18 +107,20 @@ def open_table(
     mentioned: Collection[str],
     text: Collection[str],
     numeric: Collection[str],
-    threads: int | None,
     gaps: bool = False,
+    *,
+    labels: Collection[str] = (),
+    numerals: Collection[str] = (),
 ) -> Table:
-    """The other arguments tell a text file's header and types; see Files."""
+    """The other arguments tell a file's header and types; see FileStream."""
     if isinstance(data, Frame | Stream):
         return data
     if is_frame(data):
         return Frame(data)
     if is_path(data):
-        return FileStream(Files(data, mentioned, text, numeric, gaps), threads)
+        return FileStream(data, mentioned, text, numeric, gaps, labels=labels, numerals=numerals)
     if is_instance(data, "polars", "LazyFrame"):
-        return LazyStream(data, threads)
+        return LazyStream(data)
     if is_instance(data, "dask.dataframe", "DataFrame"):
         return DaskStream(data)
     raise TypeError(
@@ -119,14 +131,31 @@ def open_table(
 
 def reopen_table(data: Any, design: Design, observed: bool) -> Table:
     """New data for a fitted design. A file's columns are read as the kinds that they had in the fit."""
-    columns = design.columns(observed)
-    text = [name for name in columns if design.kinds.get(name, "label") == "label"]
-    return open_table(data, columns, text, [name for name in columns if name not in text], None, gaps=True)
+    columns, terms = design.columns(observed), design.terms
+    if not is_path(data):
+        return open_table(data, columns, (), ())
+    levels = {
+        name: design.levels[variable]
+        for variable, node in zip(terms.variable_names, terms.variables, strict=True)
+        if variable in design.levels
+        for name in ([node.name] if isinstance(node, Name) else _factor_columns(node))
+    }
+    text, numeric, numerals = [], [], []
+    for name in columns:
+        kind = design.kinds.get(name)
+        # 7.0 names the level 7 only if every level is a number. A column with no kind is the cluster.
+        numbered = name in levels and all(map(is_canonical, levels[name]))
+        if kind is None or (kind in FACTOR_KINDS and numbered):
+            numerals.append(name)
+        elif kind == "label":
+            text.append(name)
+        else:
+            numeric.append(name)
+    return open_table(data, columns, text, numeric, gaps=True, labels=levels, numerals=numerals)
 
 
 def _scan(
     table: Table,
-    threads: int | None,
     witness: Witness | None,
     columns: list[str],
     fn: Callable[[Chunk], Result],
@@ -137,12 +166,10 @@ def _scan(
     if isinstance(table, Frame):
         selection = table.select(columns)
         parts = split(selection.rows) if split else split_rows(selection.rows, 1, len(columns))
-        return fold_slices(parts, lambda rows: fn(selection.chunk(rows)), merge, threads)
+        return fold_all(parts, lambda rows: fn(selection.chunk(rows)), merge)
     if witness is not None:
-        return witness.fold(
-            partial(_scan, table, threads, None, columns, split=split), _columns_of, fn, merge
-        )
-    on_frame = partial(_scan, threads=1, witness=None, columns=columns, fn=fn, merge=merge, split=split)
+        return witness.fold(partial(_scan, table, None, columns, split=split), _columns_of, fn, merge)
+    on_frame = partial(_scan, witness=None, columns=columns, fn=fn, merge=merge, split=split)
     return table.fold(columns, on_frame, merge)
 
 
@@ -164,7 +191,6 @@ def modelled(
     *,
     observed: bool,
     drop: bool = True,
-    threads: int | None = None,
     witness: Witness | None = None,
 ) -> Source:
     """The table's predictors and, if `observed`, its responses, weights and clusters."""
@@ -172,7 +198,7 @@ def modelled(
     check_columns(columns, table.names)
     if isinstance(table, Stream):
         return _StreamRows(table, design, columns, encode, witness)
-    return _FrameRows(table.select(columns), design, encode, threads)
+    return _FrameRows(table.select(columns), design, encode)
 
 
 def _batch_sizes(design: Design) -> tuple[int, int]:
@@ -184,10 +210,8 @@ def _batch_sizes(design: Design) -> tuple[int, int]:
 
 
 class _FrameRows(Slices):
-    def __init__(
-        self, selection: Selection, design: Design, encode: Callable[[Chunk], Batch], threads: int | None
-    ) -> None:
-        self.selection, self.encode, self.threads = selection, encode, threads
+    def __init__(self, selection: Selection, design: Design, encode: Callable[[Chunk], Batch]) -> None:
+        self.selection, self.encode = selection, encode
         self.schema, self.rows, self.sizes = design.schema, selection.rows, _batch_sizes(design)
 
     def batch(self, rows: slice) -> Batch:
@@ -214,7 +238,7 @@ class _StreamRows(Source):
 
     def fold(self, fn: Callable[[Batch], Result], merge: Callable[[Result, Result], Result]) -> Result:
         task = partial(_encoded, self.encode, fn)
-        return _scan(self.stream, None, self.witness, self.columns, task, merge, self.split)
+        return _scan(self.stream, self.witness, self.columns, task, merge, self.split)
 
     def require_order(self) -> None:
         self.stream.require_order()

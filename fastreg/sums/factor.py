@@ -35,9 +35,8 @@ class Factor:
     def __init__(self, sums: Sums, intercept: bool, ridge: float, elimination: Elimination) -> None:
         self.sums, self.intercept, self.ridge, self.elimination = sums, intercept, ridge, elimination
         self.p, self.kept = sums.schema.p, elimination.kept
-        self.params = (
-            elimination.params
-        )  # (1 + p, k): the least-squares intercepts (or zeros), then the slopes
+        # (1 + p, k): the least-squares intercepts (or zeros), then the slopes.
+        self.params = elimination.params
 
     @property
     def R(self) -> np.ndarray:

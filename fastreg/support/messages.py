@@ -1,7 +1,7 @@
 """Warnings, suggestions, and users' text made safe to show."""
 
 import difflib
-import sys
+import inspect
 import warnings
 from collections.abc import Iterable, Sequence
 from types import FrameType
@@ -14,7 +14,7 @@ class FitWarning(UserWarning):
 def warn(message: str) -> None:
     """Warn at the first caller outside fastreg."""
     level = 1
-    frame: FrameType | None = sys._getframe()
+    frame: FrameType | None = inspect.currentframe()
     while frame and frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "fastreg":
         level, frame = level + 1, frame.f_back
     warnings.warn(message, FitWarning, stacklevel=level)

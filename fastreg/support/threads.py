@@ -1,20 +1,31 @@
 """Ordered parallel folds on a thread pool. Kernels release the GIL, and the caller works too."""
 
+from __future__ import annotations
+
 import functools
 import math
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import suppress
-from numbers import Integral
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
+
+from fastreg.support.checks import check_count
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _MOST_THREADS = 256
-_current = threading.local()
+_NO_LIMIT = nullcontext()
+
+
+class _Current(threading.local):
+    limit: int | None = None
+    fold: _Fold | None = None  # the one that this thread works for
+
+
+_current = _Current()
 
 
 @functools.cache
@@ -29,47 +40,70 @@ if hasattr(os, "register_at_fork"):
 @functools.cache
 def cpu_quota(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
     """The CPUs that control groups allow, as in a container."""
-    groups = (
-        [line.split(":", 2)[2] for line in membership.read_text().splitlines()] if membership.exists() else []
-    )
-    folders = {
-        root / folder.relative_to("/") for group in groups for folder in (Path(group), *Path(group).parents)
-    }
-    limits = [[folder / "cpu.max"] for folder in folders]
-    limits.append([root / "cpu/cpu.cfs_quota_us", root / "cpu/cpu.cfs_period_us"])
-    allowed = _MOST_THREADS
-    for files in limits:
+    cpus = _MOST_THREADS
+    for files in _quota_files(root, membership):
         try:
             quota, period = map(int, " ".join(file.read_text() for file in files).split())
         except (OSError, ValueError):  # no such file, or a quota of "max"
             continue
         if quota > 0:
-            allowed = min(allowed, math.ceil(quota / period))
-    return allowed
+            cpus = min(cpus, math.ceil(quota / period))
+    return cpus
+
+
+def _quota_files(root: Path, membership: Path) -> Iterator[list[Path]]:
+    """The files that hold a quota and its period, for this process's groups and all that enclose them."""
+    for line in membership.read_text().splitlines() if membership.exists() else []:
+        _, controllers, path = line.split(":", 2)
+        group = Path(path.lstrip("/"))
+        for folder in (group, *group.parents):
+            if not controllers:  # version 2
+                yield [root / folder / "cpu.max"]
+            elif "cpu" in controllers.split(","):
+                for mount in {"cpu", controllers}:
+                    yield [root / mount / folder / f"cpu.cfs_{name}_us" for name in ("quota", "period")]
 
 
 def usable_cpus() -> int:
     """The least of the affinity mask, the quota, and NUMBA_NUM_THREADS, which joblib sets in its workers."""
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(cpus, cpu_quota(), int(os.environ.get("NUMBA_NUM_THREADS", cpus))))
+    with suppress(KeyError, ValueError):  # Numba, too, ignores a value that is not a number
+        cpus = min(cpus, int(os.environ["NUMBA_NUM_THREADS"]))
+    return max(1, min(cpus, cpu_quota()))
 
 
-def check_threads(threads: Any) -> None:
-    if not isinstance(threads, Integral) or int(threads) < 1:
-        raise ValueError(
-            f"threads is {threads!r}. Pass a whole number from 1 up, or None for every usable CPU."
-        )
+class _Limit:
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+
+    def __enter__(self) -> None:
+        self.outer, _current.limit = _current.limit, self.threads
+
+    def __exit__(self, *_: object) -> None:
+        _current.limit = self.outer
+
+
+def limited(threads: object) -> AbstractContextManager[None]:
+    """Within this, the calling thread's work uses at most so many threads. None sets no limit."""
+    return _NO_LIMIT if threads is None else _Limit(check_count("threads", threads))
+
+
+def allowed(spare: int = 0) -> int:
+    """How many threads new work may use: 1 within a fold, or else the limit, or else the CPUs and `spare`."""
+    return 1 if _current.fold is not None else _current.limit or usable_cpus() + spare
 
 
 def checkpoint() -> None:
     """Call between slices of long work, so that a worker gives up when its fold is interrupted."""
-    running = getattr(_current, "fold", None)
+    running = _current.fold
     if running is not None and running.abandoned:
         raise CancelledError
 
 
 class _Fold(Generic[Item, Result]):
     """Threads take items in order, and whoever completes the next one in line merges it."""
+
+    total: Result  # once the first item is merged
 
     def __init__(
         self,
@@ -83,11 +117,10 @@ class _Fold(Generic[Item, Result]):
         self.taken = self.merged = 0
         self.ready: dict[int, Result] = {}
         self.errors: dict[int, Exception] = {}
-        self.total: Any = None
         self.abandoned = False
 
     def work(self) -> None:
-        outer, _current.fold = getattr(_current, "fold", None), self
+        outer, _current.fold = _current.fold, self
         try:
             while not (self.errors or self.abandoned) and self._step():
                 pass
@@ -98,11 +131,13 @@ class _Fold(Generic[Item, Result]):
         index = -1
         try:
             with self.taking:
-                index, item = self.taken, next(self.items, self)
-                if item is self:
+                index = self.taken
+                try:
+                    item = next(self.items)
+                except StopIteration:
                     return False
                 self.taken += 1
-            result = self.fn(item)  # type: ignore[arg-type]
+            result = self.fn(item)
             del item
             with self.merging:
                 self.ready[index] = result
@@ -125,14 +160,17 @@ def fold(
     merge: Callable[[Result, Result], Result],
     threads: int,
 ) -> Result:
-    """reduce(merge, map(fn, items)), with the same result or first error at any thread count."""
+    """reduce(merge, map(fn, items)), with the same result or first error at any thread count.
+
+    There must be at least one item.
+    """
     if threads == 1:
         return functools.reduce(merge, map(fn, items))
     job = _Fold(items, fn, merge, 2 * threads)
     helpers = []
     try:
         with suppress(RuntimeError):  # no thread can start, as after the main one has ended
-            for _ in range(min(threads, _MOST_THREADS) - 1):
+            for _ in range(min(int(threads), _MOST_THREADS) - 1):
                 helpers.append(_pool().submit(job.work))
         job.work()
         for helper in helpers:
@@ -143,3 +181,15 @@ def fold(
     if job.errors:
         raise job.errors[min(job.errors)]
     return job.total
+
+
+def fold_all(
+    items: Sequence[Item], fn: Callable[[Item], Result], merge: Callable[[Result, Result], Result]
+) -> Result:
+    """`fold`, on as many threads as are allowed."""
+    return fn(items[0]) if len(items) == 1 else fold(items, fn, merge, min(len(items), allowed()))
+
+
+def for_each(items: Sequence[Item], fn: Callable[[Item], None]) -> None:
+    if items:
+        fold_all(items, fn, lambda *_: None)

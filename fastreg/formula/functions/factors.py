@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, ClassVar
 
-from fastreg.data.columns import Labels
+from fastreg.data.columns import LOGICAL_LEVELS, Labels
+from fastreg.data.key import Key, label_text
 from fastreg.formula.errors import TooFewValuesError
 from fastreg.formula.functions.base import Function, Options, Value
-from fastreg.formula.levels import find_levels
-from fastreg.formula.syntax import value_text
 from fastreg.support.messages import listing
 
 if TYPE_CHECKING:
@@ -22,12 +21,12 @@ class AsFactor(Function):
     def apply(self, scope: Scope) -> Value:
         labels = scope.labels(self.x)
         # A copy of the levels makes booleans an ordinary factor, which has only the levels that occur.
-        return labels._replace(levels=list(labels.levels))
+        return labels._replace(levels=list(LOGICAL_LEVELS)) if labels.levels is LOGICAL_LEVELS else labels
 
     def _named_first(self, levels: list[str], reference: object) -> list[str]:
         if reference is None:
             return levels
-        first = value_text(reference)
+        first = label_text(reference)
         if first not in levels:
             raise self._no_such_level(levels)
         return [first, *(level for level in levels if level != first)]
@@ -55,8 +54,8 @@ class FactorOf(AsFactor):
         if not isinstance(levels, list):
             raise ValueError(f'formula has {self.text}. Write levels = c("a", "b"), or ref = "b".')
         # As in R, a label that is not listed is missing: its code is negative.
-        codes = find_levels(scope.labels(self.x), [value_text(level) for level in levels])
-        return Labels(codes, levels, declared=True)
+        distinct = {label_text(level): level for level in levels}
+        return Labels(Key(list(distinct)).find(scope.labels(self.x)), list(distinct.values()), declared=True)
 
     def reorder(self, levels: list[str]) -> list[str]:
         return self._named_first(levels, self.chosen["ref"])
