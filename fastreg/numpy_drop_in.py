@@ -12,7 +12,7 @@ from fastreg.kernels.blocks import READABLE
 from fastreg.sources.arrays import Arrays
 from fastreg.sums.eliminate import EXACT_VALUES_RULE, factorise, unaliased
 from fastreg.sums.precision import measure
-from fastreg.support.linear import singular_values
+from fastreg.support.blas import singular_values
 
 _LEAST_ROWS, _LEAST_VALUES = 256, 8192  # below these NumPy is as fast (bench/test_drop_ins.py)
 _EPS = float(np.finfo(float).eps)

@@ -11,6 +11,7 @@ import numpy as np
 from fastreg.data.batch import Batch, raise_on_bad_value
 from fastreg.data.combine import sum_residuals
 from fastreg.data.source import NO_ROWS, ONE_BATCH
+from fastreg.data.sparse import has_sparse
 from fastreg.kernels.rows import SUMS
 from fastreg.readers.tensors import is_tensor, like_input, tensor_reader
 from fastreg.sources.dispatch import open_arrays, required
@@ -97,6 +98,10 @@ def _as_theta(theta: Any, p: int, k: int, intercept: bool) -> np.ndarray:
 
 
 def _batch_sums(M: np.ndarray, gradient: bool, batch: Batch) -> tuple[np.ndarray, int]:
+    if has_sparse(batch.X):
+        raise TypeError(
+            "X is sparse, and the cost and its gradient need it dense. Pass X.toarray(), or use fit."
+        )
     k, width = len(M), batch.schema.p + SUMS
     total, work = sum_residuals(batch.X, batch.Y, batch.rows, M.flatten(), k, gradient=gradient)
     if not math.isfinite(total):

@@ -22,7 +22,7 @@ from fastreg.sources.encoders import ArrayEncoder
 from fastreg.sums.eliminate import ROUNDED_TOL
 from fastreg.sums.factor import Factor
 from fastreg.sums.precision import measure
-from fastreg.support.linear import singular_values
+from fastreg.support.blas import singular_values
 from fastreg.support.optional import is_instance, require
 from fastreg.support.threads import limited
 
@@ -40,7 +40,7 @@ __all__ = ["LinearRegression", "Ridge"]
 
 def _dtypes(data: Any, dimensions: tuple[int, ...] = (2,)) -> list[np.dtype] | None:
     """The NumPy dtypes of data that is all numbers, and so can be read in place. Otherwise None."""
-    if type(data) is np.ndarray or isinstance(data, np.memmap):
+    if type(data) is np.ndarray or isinstance(data, np.memmap) or (issparse(data) and dimensions == (2,)):
         dtypes = [data.dtype]
     elif is_instance(data, "pandas", "DataFrame") and data.columns.is_unique:
         dtypes = list(data.dtypes)
@@ -65,13 +65,13 @@ class _ByMoments:
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> _ByMoments:
         """Fit the model.
 
-        Sparse or wide data and `positive=True` go to scikit-learn, and leave `fit_` None.
+        Wide data and `positive=True` go to scikit-learn, and leave `fit_` None.
         """
         self._validate_params()  # type: ignore[attr-defined]
-        if self.positive or issparse(X) or getattr(self, "solver", None) == "lbfgs":
+        if self.positive or getattr(self, "solver", None) == "lbfgs":
             return self._hand_over(X, y, sample_weight)
         checked, response = self._validate(X, y, reset=True)
-        if not checked.shape[1] < min(len(checked), MAX_COLUMNS):
+        if checked.shape[1] >= checked.shape[0] or checked.shape[1] > MAX_COLUMNS:
             return self._hand_over(X, y, sample_weight)
         return self._adopt(self._measure(checked, response, sample_weight), checked)
 
@@ -81,10 +81,8 @@ class _ByMoments:
         self._validate_params()  # type: ignore[attr-defined]
         first = not hasattr(self, "coef_")
         if not first and self._moments is None:
-            raise ValueError(
-                "partial_fit cannot follow a fit on sparse or wide data. Use partial_fit from the start."
-            )
-        checked, response = self._validate(X.toarray() if issparse(X) else X, y, reset=first)
+            raise ValueError("partial_fit cannot follow a fit on wide data. Use partial_fit from the start.")
+        checked, response = self._validate(X, y, reset=first)
         added = self._measure(checked, response, sample_weight)
         return self._adopt(added if first or self._moments is None else self._moments + added, checked)
 
@@ -92,7 +90,11 @@ class _ByMoments:
         """Predict from `coef_` and `intercept_`."""
         check_is_fitted(self)
         dtypes = _dtypes(X)
-        if dtypes and X.shape[0] * X.shape[1] >= ONE_BATCH and (fitted := self._predict_large(X)) is not None:
+        if (
+            dtypes
+            and (X.nnz if issparse(X) else X.shape[0] * X.shape[1]) >= ONE_BATCH
+            and (fitted := self._predict_large(X)) is not None
+        ):
             return fitted.astype(np.result_type(*dtypes, self.coef_), copy=False)
         return super().predict(X)  # type: ignore[misc]
 
@@ -134,7 +136,7 @@ class _ByMoments:
             y = y.to_numpy()  # scikit-learn matches rows by position
         if _dtypes(X) and _dtypes(y, (1, 2)):
             return validate_data(self, X, y, reset=reset, skip_check_array=True)
-        return validate_data(self, X, y, reset=reset, y_numeric=True, multi_output=True)
+        return validate_data(self, X, y, reset=reset, accept_sparse="csr", y_numeric=True, multi_output=True)
 
     def _measure(self, X: Any, y: np.ndarray, sample_weight: Any) -> Moments:
         weights = None if sample_weight is None else np.asarray(sample_weight)
@@ -168,7 +170,7 @@ class _ByMoments:
         self.fit_ = Fit(Model(encoder, estimator, estimate)) if len(set(penalties)) == 1 else None
         self.coef_: np.ndarray = params[1:, 0] if vector else np.ascontiguousarray(params[1:].T)
         self.intercept_: Any = 0.0 if not self.fit_intercept else params[0, 0] if vector else params[0]
-        self._describe(estimate.factor, dtype)
+        self._describe(estimate.factor, dtype, X)
         return self
 
     def _penalties(self, responses: int) -> list[float]:
@@ -177,7 +179,7 @@ class _ByMoments:
     def _rounded_tol(self) -> float:
         return ROUNDED_TOL
 
-    def _describe(self, factor: Factor, dtype: type) -> None:
+    def _describe(self, factor: Factor, dtype: type, X: Any) -> None:
         """Set the attributes that are the estimator's own."""
 
 
@@ -187,9 +189,12 @@ class LinearRegression(_ByMoments, linear_model.LinearRegression):
     def _rounded_tol(self) -> float:
         return float(getattr(self, "tol", 1e-6))  # its default, for versions that lack it
 
-    def _describe(self, factor: Factor, dtype: type) -> None:
+    def _describe(self, factor: Factor, dtype: type, X: Any) -> None:
         self.rank_ = factor.kept
-        self.singular_: np.ndarray = singular_values(factor.R).astype(dtype)
+        if issparse(X):  # scikit-learn has no singular values then, and they would cost more than the fit
+            self.__dict__.pop("singular_", None)
+        else:
+            self.singular_: np.ndarray = singular_values(factor.R).astype(dtype)
 
 
 class Ridge(_ByMoments, linear_model.Ridge):
@@ -208,7 +213,7 @@ class Ridge(_ByMoments, linear_model.Ridge):
             raise ValueError(f"alpha is {self.alpha!r}. Use finite numbers, 0 or more.")
         return alphas.tolist()
 
-    def _describe(self, factor: Factor, dtype: type) -> None:
+    def _describe(self, factor: Factor, dtype: type, X: Any) -> None:
         self.solver_, self.n_iter_ = "cholesky", 1
         if self.coef_.ndim == 2 and len(self.coef_) == 1:
             self.coef_ = self.coef_[0]  # unlike LinearRegression, Ridge flattens a single output

@@ -1,7 +1,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.sparse
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -147,7 +146,7 @@ def test_partial_fit_equals_fit(model):
 def test_the_full_fit_is_kept_unless_scikit_learn_did_the_work():
     X, y = problem(50, 3)
     assert_allclose(LinearRegression().fit(X, y).fit_.stderr, fastreg.fit(X, y).stderr)
-    for options, data in (({"positive": True}, X), ({}, scipy.sparse.csr_array(X)), ({}, np.tile(X, 20))):
+    for options, data in (({"positive": True}, X), ({}, np.tile(X, 20))):
         ours = LinearRegression(**options).fit(data, y)
         assert ours.fit_ is None
         assert_allclose(ours.coef_, linear_model.LinearRegression(**options).fit(data, y).coef_)

@@ -301,7 +301,7 @@ def test_moments_with_different_bases_do_not_add():
         ("y ~ " + "`\\" * 90_000, "a column or a number"),
         ("y ~ " + "/".join(f"I(a+{j})" for j in range(4900)), "more than 32 variables"),
         ("y ~ " + "a + " * 60_000 + "a", "longer than"),
-        ("y ~ " + "*".join(f"I(a+{j})" for j in range(40)), "more than 5,000 terms"),
+        ("y ~ " + "*".join(f"I(a+{j})" for j in range(40)), "more than 10,000 terms"),
     ],
     ids=lambda value: value[:30],
 )
@@ -322,7 +322,7 @@ def test_errors_in_new_data():
 
 
 def test_an_id_column_is_refused():
-    with pytest.raises(ValueError, match="'id' takes the model past the limit of 5,000 columns"):
+    with pytest.raises(ValueError, match="'id' takes the model past the limit of 10,000 columns"):
         lm("y ~ id", {"y": np.arange(200_000.0), "id": np.arange(200_000).astype(str)})
 
 

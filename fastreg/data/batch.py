@@ -9,10 +9,9 @@ import numpy as np
 
 from fastreg.data.columns import Column, is_missing, take
 from fastreg.data.schema import Schema
-from fastreg.kernels.blocks import MISSING_CODE
+from fastreg.data.sparse import Block, Blocks, Sparse, width_of
 
 _SLAB_VALUES = 1 << 17
-Blocks = tuple[np.ndarray, ...]
 
 
 def row_number(row: int) -> str:
@@ -25,7 +24,7 @@ class Batch(NamedTuple):
     schema: Schema
     rows: int
     X: Blocks
-    Y: Blocks = ()
+    Y: tuple[np.ndarray, ...] = ()
     weights: np.ndarray | None = None
     drop: bool = False  # whether rows with a missing value are left out, or are an error
     start: int = 0  # the first row's place in its source
@@ -41,7 +40,9 @@ class Batch(NamedTuple):
         return self.X + self.Y if self.weights is None else (*self.X, *self.Y, self.weights)
 
     def dense_weights(self) -> np.ndarray:
-        return np.ones(self.rows) if self.weights is None else dense((self.weights,))[:, 0]
+        return (
+            np.ones(self.rows) if self.weights is None else self.weights.reshape(-1).astype(float, copy=False)
+        )
 
     def take(self, rows: slice | np.ndarray) -> Batch:
         """Some of the rows. Only a run of them keeps its place in the source."""
@@ -79,27 +80,18 @@ def with_keys(batch: Batch, keys: tuple[Column, ...], names: tuple[str, ...]) ->
     return batch._replace(Y=Y, keys=keys)
 
 
-def width_of(block: np.ndarray) -> int:
-    return block.shape[1] if block.ndim == 2 else 1
-
-
 def dense(blocks: Blocks) -> np.ndarray:
     """Blocks side by side, as one new float64 matrix."""
-
-    def values(block: np.ndarray) -> np.ndarray:
-        if block.dtype.kind != "V":
-            return block
-        codes = block[:, :1].view(np.int32)
-        return np.where(codes == MISSING_CODE, np.nan, codes == np.arange(block.shape[1]))
-
-    return np.vstack([values(block).T for block in blocks], dtype=float).T
+    return np.vstack(
+        [(block.to_dense() if isinstance(block, Sparse) else block).T for block in blocks], dtype=float
+    ).T
 
 
 def exact_values(blocks: Blocks) -> tuple[np.ndarray, np.ndarray]:
     """`dense`, and what it rounds away from 64-bit integers."""
 
-    def lost(block: np.ndarray) -> np.ndarray:
-        if block.dtype.kind not in "iu" or block.itemsize < 8:
+    def lost(block: Block) -> np.ndarray:
+        if isinstance(block, Sparse) or block.dtype.kind not in "iu" or block.itemsize < 8:
             return np.zeros(block.shape)
         last_bits = block % 2048  # the rest fits a float64
         return ((block - last_bits).astype(float) - block.astype(float)) + last_bits
@@ -108,26 +100,48 @@ def exact_values(blocks: Blocks) -> tuple[np.ndarray, np.ndarray]:
 
 
 def column_of(blocks: Blocks, index: int) -> np.ndarray:
-    """One column of blocks that are not indicators."""
     for block in blocks:
-        columns = np.atleast_2d(block.T)
-        if index < len(columns):
-            return columns[index]
-        index -= len(columns)
+        if index >= width_of(block):
+            index -= width_of(block)
+        elif isinstance(block, Sparse):
+            own = block.index == index
+            return np.bincount(
+                block.rows_with(own), None if block.values is None else block.values[own], block.shape[0]
+            )
+        else:
+            return np.atleast_2d(block.T)[index]
     raise IndexError(index)
 
 
 def raise_on_bad_value(batch: Batch) -> None:
     """Name the first value that cannot be fitted, if there is one. Kernels only tell that there may be."""
-    p, k = batch.schema.p, batch.schema.k
-    for slab in batch.slabs(p + k + 1):
-        values = dense(slab.blocks)
-        bad = np.isinf(values) if batch.drop else ~np.isfinite(values)
-        if batch.weights is not None:
-            bad[:, -1] |= (values[:, -1] < 0) & ~np.isnan(values).any(axis=1)
+    is_bad = np.isinf if batch.drop else _is_not_finite
+    for slab in batch.slabs(
+        sum(1 if isinstance(block, Sparse) else width_of(block) for block in batch.blocks) + 1
+    ):
+        bad = _rows_where(is_bad, slab)
+        if (negative := slab.dense_weights() < 0).any():
+            bad |= negative & ~_rows_where(np.isnan, slab)
         if bad.any():
-            row, column = np.argwhere(bad)[0]
-            raise ValueError(_complaint(batch, slab.start + int(row), int(column), values[row, column]))
+            row = int(bad.argmax())
+            values = dense(slab.take(slice(row, row + 1)).blocks)[0]
+            column = int(is_bad(values).argmax()) if is_bad(values).any() else len(values) - 1
+            raise ValueError(_complaint(batch, slab.start + row, column, values[column]))
+
+
+def _is_not_finite(values: np.ndarray) -> np.ndarray:
+    return ~np.isfinite(values)
+
+
+def _rows_where(test: Callable[[np.ndarray], np.ndarray], batch: Batch) -> np.ndarray:
+    """A mask of the rows in which some value passes the test."""
+    found = np.zeros(batch.rows, bool)
+    for block in batch.blocks:
+        if not isinstance(block, Sparse):
+            found |= test(block) if block.ndim == 1 else test(block).any(axis=1)
+        elif block.values is not None:
+            found[block.rows_with(test(block.values))] = True
+    return found
 
 
 def _complaint(batch: Batch, row: int, column: int, value: float) -> str:

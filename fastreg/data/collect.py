@@ -17,7 +17,7 @@ def collect(
     """fn(batch) for all rows, (count, rows). If `in_place`, fn can write straight to an `out` argument."""
     source.require_order()
     if not isinstance(source, Slices):
-        return np.concatenate(source.fold(partial(_listed, fn), list.__iadd__), axis=1)
+        return np.concatenate(source.fold(partial(_listed, fn, count), list.__iadd__), axis=1)
     out = np.empty((count, source.rows))
 
     def fill(batch: Batch) -> None:
@@ -31,5 +31,5 @@ def collect(
     return out
 
 
-def _listed(fn: Callable[[Batch], np.ndarray], batch: Batch) -> list[np.ndarray]:
-    return [fn(batch)]
+def _listed(fn: Callable[[Batch], np.ndarray], count: int, batch: Batch) -> list[np.ndarray]:
+    return list(map(fn, batch.slabs(count)))

@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastreg.kernels.blocks import MISSING_CODE, READABLE
+from fastreg.kernels.blocks import READABLE
 
+MISSING_CODE = -2
 LOGICAL_LEVELS = [False, True]
 # What a column can hold, and how messages say it.
 KINDS = {

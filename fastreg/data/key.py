@@ -9,9 +9,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from fastreg.data.columns import LOGICAL_LEVELS, Column, Labels, Levels, Texts, as_numbers
+from fastreg.data.columns import LOGICAL_LEVELS, MISSING_CODE, Column, Labels, Levels, Texts, as_numbers
 from fastreg.kernels import buffers, keys
-from fastreg.kernels.blocks import MISSING_CODE
 
 MAX_LEVELS = 2**31 - 2
 _KNOWN = 3  # added to a code in a memo, so that 0 means not looked up yet

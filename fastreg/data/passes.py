@@ -15,6 +15,7 @@ from fastreg.data.batch import Batch
 from fastreg.data.columns import Column, Labels
 from fastreg.data.key import Key
 from fastreg.data.source import Result, Slices, Source
+from fastreg.data.sparse import Sparse
 
 Item = TypeVar("Item")
 Merge = Callable[[Result, Result], Result]
@@ -67,7 +68,14 @@ class _Witnessed(Source):
 def _columns_of_batch(batch: Batch) -> tuple[int, dict[str, Column]]:
     schema = batch.schema
     names = [*schema.predictor_names, *schema.response_names, "weights"]
-    columns = [column for block in batch.blocks for column in np.atleast_2d(block.T)]
+    columns: list[np.ndarray] = []
+    for block in batch.blocks:
+        if isinstance(block, Sparse):  # one weighted sum stands for all of its columns
+            weighted = (block.index + 1.0) * (1.0 if block.values is None else block.values)
+            names[len(columns) : len(columns) + block.shape[1]] = ["X"]
+            columns.append(np.bincount(block.row_of_each(), weighted, batch.rows))
+        else:
+            columns.extend(np.atleast_2d(block.T))
     named: dict[str, Column] = {}
     for name, column in zip(names, columns, strict=False):
         named[f"{name} " if name in named else name] = column

@@ -1,7 +1,7 @@
 """What the rest of the package needs from any data: a repeatable, ordered fold over batches."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from fastreg.data.batch import Batch
 from fastreg.data.schema import Schema
@@ -12,6 +12,14 @@ NO_ROWS = "The data has no rows. X and y need at least one."
 ONE_BATCH = 1 << 19  # values; a batch must repay waking a thread
 # The usual least and most values in a batch. Separate columns take longer to hand over than one matrix does.
 MATRIX_VIEWS, COLUMN_VIEWS, COPIES = (1 << 18, 1 << 22), (1 << 20, 1 << 21), (1 << 18, 1 << 19)
+
+
+class Sparsity(NamedTuple):
+    """What sizing the batches needs to know of sparse predictors."""
+
+    dense: int  # the other predictors
+    per_row: int  # entries, on average
+    pairs: int  # of columns that can meet in a row
 
 
 class Source:
@@ -32,13 +40,18 @@ class Slices(Source):
 
     rows: int
     sizes = COPIES  # or larger, if `batch` makes no copy
+    sparsity: Sparsity | None = None
 
     def batch(self, rows: slice) -> Batch:
         raise NotImplementedError
 
     def fold(self, fn: Callable[[Batch], Result], merge: Callable[[Result, Result], Result]) -> Result:
-        parts = split_rows(self.rows, self.schema.p, self.schema.k, self.sizes)
-        return fold_all(parts, lambda rows: fn(self.batch(rows)), merge)
+        parts = split_rows(self.rows, self.schema.p, self.schema.k, self.sizes, self.sparsity)
+        return (
+            fn(self.batch(parts[0]))
+            if len(parts) == 1
+            else fold_all(parts, lambda rows: fn(self.batch(rows)), merge)
+        )
 
 
 def sample_rows(rows: int, wanted: int) -> slice:
@@ -49,14 +62,22 @@ def sample_rows(rows: int, wanted: int) -> slice:
     return slice(0, rows, stride)
 
 
-def split_rows(rows: int, p: int, k: int, sizes: tuple[int, int] = COPIES) -> list[slice]:
+def split_rows(
+    rows: int, p: int, k: int, sizes: tuple[int, int] = COPIES, sparsity: Sparsity | None = None
+) -> list[slice]:
     """Batch boundaries, from the shape alone."""
-    width = p + k + 1
+    width = k + 1 + (p if sparsity is None else sparsity.dense + sparsity.per_row)
     if rows * width < ONE_BATCH:
         return [slice(0, rows)]
     values = min(max(rows * width // 32, sizes[0]), sizes[1])
     # Centring and merging a batch cost about as much as 100 of its rows, however wide it is.
     tall = min(8 * (p if sizes is COPIES else p + k), 4096)
+    if sparsity is not None:  # a batch must add more to its sums by key than it takes to merge them
+        tall = max(
+            16 * p // (sparsity.per_row or 1),
+            8 * sparsity.pairs // (sparsity.per_row**2 or 1),
+            8 * sparsity.dense,
+        )
     count = max(2, rows // max(values // width, tall, 256))
     if count < 64:
         count = 2 ** (count.bit_length() - 1)  # a power of two shares out evenly among threads

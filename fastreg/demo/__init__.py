@@ -10,7 +10,6 @@ import sys
 import time
 from collections.abc import Callable
 from importlib.resources import files
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike

@@ -9,12 +9,14 @@ from functools import cached_property
 
 import numpy as np
 
-from fastreg.data.batch import Batch, Blocks
+from fastreg.data.batch import Batch
 from fastreg.data.columns import KINDS, Chunk, Column, kind_of
 from fastreg.data.key import Key
-from fastreg.data.schema import Schema
+from fastreg.data.schema import MAX_COLUMNS, Schema
+from fastreg.data.source import Sparsity
+from fastreg.data.sparse import layout_of
 from fastreg.formula.encoding import encode_chunk
-from fastreg.formula.errors import MAX_DESIGN_COLUMNS, too_wide
+from fastreg.formula.errors import too_wide
 from fastreg.formula.evaluate import Scope
 from fastreg.formula.functions import bind, class_of
 from fastreg.formula.multiples import Multiple, find_multiples
@@ -149,9 +151,21 @@ class Design:
         return [math.prod([len(suffixes) for _, suffixes in term if suffixes]) for term in self._coded_terms]
 
     @cached_property
+    def sparsity(self) -> Sparsity | None:
+        """Of the terms that have a factor, if any does."""
+        if not self.levels:
+            return None
+        blocks = []
+        for term, width in zip(self._coded_terms, self.widths, strict=True):
+            dummies = [len(suffixes or ()) for name, suffixes in term if name in self.levels]
+            blocks.append((width, width // math.prod(dummies) if dummies else None))
+        layout = layout_of(tuple(blocks))
+        return Sparsity(len(layout.dense), sum(per_row or 0 for _, per_row in blocks), layout.pairs)
+
+    @cached_property
     def schema(self) -> Schema:
         terms = self.terms
-        if sum(self.widths) > MAX_DESIGN_COLUMNS:
+        if sum(self.widths) > MAX_COLUMNS:
             widest = max(self.widths)
             raise too_wide(terms.label(terms.terms[self.widths.index(widest)]))
         names, responses = column_names(self._coded_terms), distinct(terms.response_names)
@@ -173,7 +187,7 @@ class Design:
                 )
         return Scope(chunk.columns, chunk.rows, self.kinds, self.learned)
 
-    def observations(self, scope: Scope) -> tuple[Blocks, np.ndarray | None, Column | None]:
+    def observations(self, scope: Scope) -> tuple[tuple[np.ndarray, ...], np.ndarray | None, Column | None]:
         """The responses, weights and clusters."""
         weights = None if self.weights is None else scope.numbers(Name(self.weights))
         cluster = None if self.cluster is None else scope.columns[self.cluster]

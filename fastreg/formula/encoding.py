@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fastreg.data.batch import Batch, Blocks, dense, with_keys
+from fastreg.data.batch import Batch, with_keys
 from fastreg.data.columns import Chunk, Column, Labels, as_numbers, is_missing, rounding_of, take
 from fastreg.data.key import as_labels, level_values, number_text
+from fastreg.data.sparse import NO_COLUMN, Block, Blocks, Sparse
 from fastreg.formula.errors import UnseenLevelError
 from fastreg.formula.levels import label_in_row
 from fastreg.formula.terms import Term
-from fastreg.kernels.blocks import indicators
 from fastreg.kernels.keys import UNSEEN
 from fastreg.support.messages import listing
 
@@ -83,26 +83,50 @@ def _to_15_digits(column: Column) -> Labels:
     return Labels(codes, [number_text(value) if isinstance(value, float) else value for value in values])
 
 
-def _block(design: Design, term: Term, full: set[int], coded: list[np.ndarray]) -> np.ndarray:
+def _block(design: Design, term: Term, full: set[int], coded: list[np.ndarray]) -> Block:
     """A term's columns. `full` has the factors that keep their first level."""
+    names, levels = design.terms.variable_names, design.levels
+    if len(term) == 1 and names[term[0]] not in levels:
+        return coded[term[0]]
+    # A row has an entry for each choice of numeric columns. As in R, earlier variables change fastest.
+    values, offsets, width = None, np.zeros(1, np.int32), 1
+    factors: list[tuple[np.ndarray, int, int]] = []  # codes, the first that has a column, and the stride
+    for place in term:
+        if names[place] in levels:
+            first = 0 if place in full else 1
+            factors.append((coded[place], first, width))
+            width *= len(levels[names[place]]) - first
+        else:
+            columns = np.atleast_2d(coded[place].T).T
+            values = columns if values is None else _products(values, columns)
+            offsets = (width * np.arange(columns.shape[1], dtype=np.int32)[:, None] + offsets).ravel()
+            width *= columns.shape[1]
+    if values is not None and not factors:
+        return values
+    return _dummies(width, factors, offsets, None if values is None else values.astype(float, copy=False))
 
-    def columns(place: int) -> np.ndarray:
-        values, levels = coded[place], design.levels.get(design.terms.variable_names[place])
-        if levels is None:
-            return values
-        if place in full:
-            return indicators(values, len(levels))
-        # The first level's code becomes -1, which has no column. The code for a missing value stays.
-        return indicators(values - (values >= 0), len(levels) - 1)
 
-    if len(term) == 1:
-        return columns(term[0])
-    product = dense((columns(term[0]),)).T
-    with np.errstate(all="ignore"):
-        for place in term[1:]:  # as in R, the earlier variable changes fastest
-            later = dense((columns(place),)).T
-            product = (later[:, None] * product).reshape(len(later) * len(product), -1)
-    return product.T
+@np.errstate(all="ignore")
+def _products(earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
+    """Of every pair of their columns."""
+    products = np.multiply(later.T[:, None], earlier.T, dtype=float)
+    return products.reshape(later.shape[1] * earlier.shape[1], len(earlier)).T
+
+
+def _dummies(
+    width: int, factors: list[tuple[np.ndarray, int, int]], offsets: np.ndarray, values: np.ndarray | None
+) -> Sparse:
+    """Each row's values, in the columns at these offsets from the one that its levels pick."""
+    index = sum((codes - first) * stride if stride > 1 else codes - first for codes, first, stride in factors)
+    index = np.asarray(index)[:, None] + offsets if len(offsets) > 1 else np.asarray(index)[:, None]
+    for codes, first, stride in factors:
+        has_gaps = codes.min(initial=0) < 0
+        # For one factor alone, the reference's index is NO_COLUMN already.
+        if has_gaps or len(factors) > 1 or stride > 1 or len(offsets) > 1:
+            index[codes < first] = NO_COLUMN
+        if has_gaps:
+            values = np.where(codes[:, None] < 0, np.nan, 1.0 if values is None else values)
+    return Sparse.regular(width, index, values)
 
 
 def _rounding(design: Design, chunk: Chunk, X: Blocks) -> np.ndarray | None:
@@ -110,8 +134,9 @@ def _rounding(design: Design, chunk: Chunk, X: Blocks) -> np.ndarray | None:
     by_term = {}
     for term, name, _ in design.multiples:
         column = chunk.columns[name]
-        if isinstance(column, np.ndarray) and column.dtype.kind == "f" and column.itemsize < X[term].itemsize:
-            by_term[term] = rounding_of(column.dtype) or _FLOAT32_ROUNDING
+        is_narrow = isinstance(column, np.ndarray) and column.dtype.kind == "f" and column.itemsize < 8
+        if is_narrow and X[term] is not column:
+            by_term[term] = rounding_of(np.asarray(column).dtype) or _FLOAT32_ROUNDING
     if not by_term:
         return None
     return np.repeat([by_term.get(term, 0.0) for term in range(len(X))], design.widths)

@@ -1,6 +1,6 @@
 """Errors that several stages of a formula raise, or that their callers catch."""
 
-MAX_DESIGN_COLUMNS = 5_000
+from fastreg.data.schema import MAX_COLUMNS
 
 
 class TooFewValuesError(ValueError):
@@ -13,6 +13,6 @@ class UnseenLevelError(ValueError):
 
 def too_wide(term: str) -> ValueError:
     return ValueError(
-        f"{term!r} takes the model past the limit of {MAX_DESIGN_COLUMNS:,} columns. "
+        f"{term!r} takes the model past the limit of {MAX_COLUMNS:,} columns. "
         "If it is an ID, leave it out or pass it as cluster=. If it holds numbers as text, convert it."
     )

@@ -12,6 +12,7 @@ import numpy as np
 
 from fastreg.data.columns import (
     FACTOR_KINDS,
+    MISSING_CODE,
     TIME_KINDS,
     Column,
     Labels,
@@ -25,7 +26,6 @@ from fastreg.data.key import Key, as_labels, label_text
 from fastreg.formula.functions import bind, class_of
 from fastreg.formula.functions.base import Value
 from fastreg.formula.syntax import Call, Chain, Literal, Name, Node, constant, deparse
-from fastreg.kernels.blocks import MISSING_CODE
 from fastreg.support.messages import warn
 
 _Operator = Callable[[np.ndarray, np.ndarray], np.ndarray]

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from fastreg.data.columns import FACTOR_KINDS, Chunk, kind_of
+from fastreg.data.schema import MAX_COLUMNS
 from fastreg.formula.collation import alphabetical
 from fastreg.formula.design import Design
 from fastreg.formula.encoding import complete_rows
-from fastreg.formula.errors import MAX_DESIGN_COLUMNS, TooFewValuesError, too_wide
+from fastreg.formula.errors import TooFewValuesError, too_wide
 from fastreg.formula.functions import bind, class_of
 from fastreg.formula.gaps import count_gaps, first_row_is_complete, no_complete_row
 from fastreg.formula.learning import Scan
@@ -18,7 +19,7 @@ from fastreg.formula.levels import Found, present_levels
 from fastreg.formula.numerals import is_mostly_numerals, numerals_caution, stray_complaint
 from fastreg.formula.syntax import Call, Node, deparse, names_in, walk
 
-_MAX_LEVELS = MAX_DESIGN_COLUMNS + 1
+_MAX_LEVELS = MAX_COLUMNS + 1
 
 
 class _TooManyLevels(Exception):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from fastreg.formula.errors import MAX_DESIGN_COLUMNS
+from fastreg.data.schema import MAX_COLUMNS
 from fastreg.formula.functions import SWITCHES, bind, class_of
 from fastreg.formula.functions.base import Function
 from fastreg.formula.syntax import Call, Chain, Literal, Name, Node, deparse, names_in, parse, walk
@@ -210,7 +210,7 @@ class Terms:
             if max(map(len, row), default=0) > MAX_ORDER:
                 raise ValueError(f"formula has an interaction of more than {MAX_ORDER} variables. Use fewer.")
             terms.update(dict.fromkeys(row))
-            if len(terms) > MAX_DESIGN_COLUMNS:
+            if len(terms) > MAX_COLUMNS:
                 break
         return self._checked(terms)
 
@@ -224,8 +224,6 @@ class Terms:
     def _checked(self, terms: Iterable[frozenset[int]]) -> _TermSet:
         result = dict.fromkeys(terms)
         self._count(len(result))
-        if len(result) > MAX_DESIGN_COLUMNS:
-            raise ValueError(
-                f"formula has more than {MAX_DESIGN_COLUMNS:,} terms. Use fewer, or call fit on arrays."
-            )
+        if len(result) > MAX_COLUMNS:
+            raise ValueError(f"formula has more than {MAX_COLUMNS:,} terms. Use fewer.")
         return result

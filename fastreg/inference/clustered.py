@@ -7,23 +7,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg.data.batch import Batch
-from fastreg.data.columns import take
-from fastreg.data.combine import add_rows, sum_by_key
-from fastreg.data.key import Key, grown
-from fastreg.data.schema import Schema
+from fastreg.data.batch import Batch, dense
+from fastreg.data.columns import MISSING_CODE, take
+from fastreg.data.key import Key
 from fastreg.data.source import Source
+from fastreg.data.totals import Totals
 from fastreg.estimators.estimate import Estimate
 from fastreg.estimators.maps import Maps
 from fastreg.inference import leverage
 from fastreg.inference.covariance import Covariance, finished_roots, noise_of, residual_units
-from fastreg.kernels.blocks import MISSING_CODE
-from fastreg.sums.accumulate import sum_batch
+from fastreg.sums.accumulate import Partial, absorb, sum_batch
 from fastreg.sums.roots import root_about
-from fastreg.sums.sums import Sums
 from fastreg.support.linear import lower_root, norm
 
 _NEARLY_SINGULAR = 1e-4  # a root's diagonal is near 1 where the errors are near the classical ones
+_Scores = tuple[Totals, list[Batch]]  # by cluster, and the rows that were set aside
 _FEW_CLUSTERS = 4  # for each parameter; up to this many, the totals are factored as they are
 
 
@@ -33,21 +31,20 @@ class Clustered(NamedTuple):
 
     def compute(self, source: Source, estimate: Estimate) -> Covariance:
         maps, units, noise = estimate.maps, residual_units(estimate), noise_of(estimate)
-        totals = source.fold(partial(_Totals, maps, units, careful=False), _Totals.absorb)
+        totals, _ = source.fold(partial(_scores, maps, units, careful=False), _merge)
         count = len(totals.key)
         if count < 2:
             raise ValueError("cluster has only one value among the rows used, and needs at least two.")
-        roots, imbalance = totals.roots(estimate)
+        roots, imbalance = _roots(totals, estimate)
         blind = None
         if any(_is_nearly_singular(*each, estimate) for each in zip(roots, imbalance, strict=True)):
-            totals = source.fold(partial(_Totals, maps, units, careful=True), _Totals.absorb)
-            if totals.pieces:
-                far = leverage.resolve(totals.pieces, estimate, leverage.extended_sums(source, estimate))
-                totals.add_pieces(maps, far.weights * (far.residuals / units))
-            roots, imbalance = totals.roots(estimate)
-            blind = _within_one_cluster(
-                source, estimate, totals.key, _null_directions(roots[0], imbalance[0], estimate)
-            )
+            totals, pieces = source.fold(partial(_scores, maps, units, careful=True), _merge)
+            if pieces:
+                far = leverage.resolve(pieces, estimate, leverage.extended_sums(source, estimate))
+                _add_pieces(totals, maps, pieces, far.weights * (far.residuals / units))
+                roots, imbalance = _roots(totals, estimate)
+            null = _null_directions(roots[0], imbalance[0], estimate)
+            blind = _within_one_cluster(source, estimate, totals.key, null)
             noise += 4 * float(norm(imbalance, 1).max())
         scale = count / (count - 1)
         if self.kind == "HC1":
@@ -55,64 +52,58 @@ class Clustered(NamedTuple):
         return Covariance(self.kind, finished_roots(roots, scale, estimate), blind, noise, count)
 
 
-class _Totals:
-    """Each cluster's sum of weight * residual * [1, x - shift]. If `careful`, far rows are set aside."""
+def _scores(maps: Maps, units: np.ndarray, batch: Batch, *, careful: bool) -> _Scores:
+    """If `careful`, far rows are set aside."""
+    hat, scores = maps.leverage_and_residuals(batch) if careful else (None, maps.residuals(batch))
+    scores *= 1 / units
+    if batch.weights is not None:
+        weights = batch.dense_weights()
+        scores *= np.where(weights > 0, weights, np.nan)
+    key, left_out = Key(), np.isnan(scores[0])
+    if left_out.any():
+        codes = np.full(batch.rows, MISSING_CODE, np.int32)
+        codes[~left_out] = key.number(take(batch.keys[0], ~left_out))
+    else:
+        codes = key.number(batch.keys[0])
+    pieces = [] if hat is None else leverage.set_aside(batch, hat, scores)
+    if pieces:
+        codes[np.isnan(scores[0])] = MISSING_CODE
+    return Totals(batch, maps.shift, key, codes, scores), pieces
 
-    def __init__(self, maps: Maps, units: np.ndarray, batch: Batch, *, careful: bool) -> None:
-        self.key, self.pieces = Key(), list[Batch]()
-        hat, scores = maps.leverage_and_residuals(batch) if careful else (None, maps.residuals(batch))
-        scores *= 1 / units
-        if batch.weights is not None:
-            weights = batch.dense_weights()
-            scores *= np.where(weights > 0, weights, np.nan)
-        left_out = np.isnan(scores[0])
-        if left_out.any():
-            codes = np.full(batch.rows, MISSING_CODE, np.int32)
-            codes[~left_out] = self.key.number(take(batch.keys[0], ~left_out))
+
+def _merge(total: _Scores, more: _Scores) -> _Scores:
+    return total[0].absorb(more[0]), total[1] + more[1]
+
+
+def _add_pieces(totals: Totals, maps: Maps, pieces: list[Batch], scores: np.ndarray) -> None:
+    """`scores` has a column for each of the pieces' rows."""
+    borders = np.cumsum([piece.rows for piece in pieces])
+    for piece, own in zip(pieces, np.split(scores, borders[:-1], axis=1), strict=True):
+        key = Key()
+        totals.absorb(Totals(piece, maps.shift, key, key.number(piece.keys[0]), own))
+
+
+def _roots(totals: Totals, estimate: Estimate) -> tuple[list[np.ndarray], np.ndarray]:
+    """For each response a root, and the sum of the whitened totals, which is 0 but for rounding."""
+    whitening, roots, imbalance = totals.reordered(estimate.maps.whitening, estimate.maps.shift), [], []
+    for response in range(estimate.sums.schema.k):
+        rows = totals.rows(response)
+        if rows.rows <= _FEW_CLUSTERS * len(whitening):
+            whitened = whitening @ dense(rows.X).T
+            roots.append(whitened if rows.rows <= len(whitening) else lower_root(whitened))
+            imbalance.append(whitened.sum(axis=1))
         else:
-            codes = self.key.number(batch.keys[0])
-        if hat is not None and (pieces := leverage.set_aside(batch, hat, scores)):
-            self.pieces, codes[np.isnan(scores[0])] = pieces, MISSING_CODE
-        self.sums = sum_by_key(batch, maps.shift, codes, len(self.key), scores)
-
-    def absorb(self, other: _Totals) -> _Totals:
-        held, places = len(self.key), self.key.absorb(other.key)
-        self.sums = grown(self.sums, held, len(self.key))
-        add_rows(self.sums, places, other.sums)
-        self.pieces += other.pieces
-        return self
-
-    def add_pieces(self, maps: Maps, scores: np.ndarray) -> None:
-        """`scores` has a column for each row that was set aside."""
-        borders = np.cumsum([piece.rows for piece in self.pieces])
-        for piece, own in zip(self.pieces, np.split(scores, borders[:-1], axis=1), strict=True):
-            sums = sum_by_key(piece, maps.shift, np.arange(piece.rows, dtype=np.int32), piece.rows, own)
-            add_rows(self.sums, self.key.find(piece.keys[0]), sums)
-
-    def roots(self, estimate: Estimate) -> tuple[list[np.ndarray], np.ndarray]:
-        """For each response a root, and the sum of the whitened totals, which is 0 but for rounding."""
-        whitening, roots, imbalance = estimate.maps.whitening, [], []
-        count, width = len(self.key), len(whitening)
-        for totals in self.sums[:count, :, :width].swapaxes(0, 1):
-            if count <= _FEW_CLUSTERS * width:
-                roots.append(lower_root(whitening @ totals.T))
-                overall = totals.sum(axis=0)
-            else:
-                root, overall = _root_of_rows(Batch(Schema(width, 0), count, (totals,)))
-                roots.append(whitening @ root)
+            root, overall = _root_of_rows(rows)
+            roots.append(whitening @ root)
             imbalance.append(whitening @ overall)
-        return roots, np.array(imbalance)
+    return roots, np.array(imbalance)
 
 
-def _root_of_rows(rows: Batch) -> tuple[np.ndarray, np.ndarray]:
+def _root_of_rows(rows: Batch, *, extended: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """A root of the rows' uncentred products, and the rows' sum."""
-    origin = np.zeros(rows.schema.p)
-    sums = sum_batch(rows, extended=False)
-    root = root_about(sums, origin)
-    if root is None:
-        root = root_about(sum_batch(rows, extended=True), origin)
-    assert root is not None
-    return root[1:], sums.means * sums.nobs
+    sums = sum_batch(rows, extended=extended).finished()
+    root = root_about(sums, np.zeros(rows.schema.p))
+    return _root_of_rows(rows, extended=True) if root is None else (root[1:], sums.means * sums.nobs)
 
 
 def _coordinates(estimate: Estimate) -> np.ndarray:
@@ -153,7 +144,9 @@ def _within_one_cluster(source: Source, estimate: Estimate, key: Key, null: np.n
     if not null.size:
         return None
     marks = np.random.default_rng(0).uniform(1, 2, len(key))
-    marked = root_about(source.fold(partial(_marked_sums, key, marks), Sums.absorb), estimate.maps.shift)
+    marked = root_about(
+        source.fold(partial(_marked_sums, key, marks), absorb).finished(), estimate.maps.shift
+    )
     along = null.T @ estimate.maps.whitening[used] @ marked
     found, turns = np.linalg.eigh(along @ along.T)
     marks = np.sort(marks)
@@ -166,7 +159,7 @@ def _within_one_cluster(source: Source, estimate: Estimate, key: Key, null: np.n
     return blind
 
 
-def _marked_sums(key: Key, marks: np.ndarray, batch: Batch) -> Sums:
+def _marked_sums(key: Key, marks: np.ndarray, batch: Batch) -> Partial:
     codes = key.find(batch.keys[0])
     return sum_batch(
         batch._replace(weights=batch.dense_weights() * marks[np.maximum(codes, 0)]), extended=True

@@ -113,7 +113,9 @@ def residual_units(estimate: Estimate) -> np.ndarray:
 
 def finished_roots(roots: list[np.ndarray], scale: float, estimate: Estimate) -> np.ndarray:
     """Stacked and scaled. An exact fit has errors of 0 under any covariance, so it gets the classical one."""
-    stacked = np.zeros((len(roots), len(roots[0]), max(roots[0].shape)))
+    stacked = np.zeros(
+        (len(roots), len(roots[0]), roots[0].shape[1] if estimate.sigma.all() else max(roots[0].shape))
+    )
     for root, target, sigma in zip(roots, stacked, estimate.sigma, strict=True):
         target[:, : root.shape[1]] = root * np.sqrt(scale)
         if not sigma:

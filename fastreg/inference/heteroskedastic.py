@@ -13,13 +13,12 @@ from fastreg.estimators.estimate import Estimate
 from fastreg.estimators.maps import Maps
 from fastreg.inference import leverage
 from fastreg.inference.covariance import Covariance, finished_roots, noise_of, residual_units
-from fastreg.sums.accumulate import sum_batch
+from fastreg.sums.accumulate import Partial, absorb, sum_batch
 from fastreg.sums.roots import root_about
-from fastreg.sums.sums import Sums, absorb_each
 
 _POWERS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}  # of 1 - leverage, which divides a squared residual
 HC_KINDS = tuple(_POWERS)
-_Meat = tuple[list[Sums], list[Batch]]  # for each response, and the rows that were set aside
+_Meat = tuple[list[Partial], list[Batch]]  # for each response, and the rows that were set aside
 
 
 class Heteroskedastic(NamedTuple):
@@ -51,7 +50,7 @@ def _roots(
         partial(_meat, maps, residual_units(estimate), power, extended=extended), _merge
     )
     for meat in meats:
-        root = root_about(meat, maps.shift)
+        root = root_about(meat.finished(), maps.shift)
         if root is None:
             return _roots(source, estimate, power, extended=True)
         roots.append(maps.whitening @ root)
@@ -74,4 +73,4 @@ def _meat(maps: Maps, units: np.ndarray, power: int, batch: Batch, *, extended: 
 
 
 def _merge(total: _Meat, more: _Meat) -> _Meat:
-    return absorb_each(total[0], more[0]), total[1] + more[1]
+    return list(map(absorb, total[0], more[0])), total[1] + more[1]

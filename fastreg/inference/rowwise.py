@@ -136,7 +136,7 @@ def influence(source: Source, statistics: Statistics) -> tuple[Influence, np.nda
         sums = measure_extended(source)
         if sums.describes(estimate.sums):  # other rows have no exact answer to find
             exact = leverage.resolve(
-                source.fold(partial(_far_rows, estimate.maps), list.__iadd__), estimate, sums
+                source.fold(partial(_far_rows, estimate.maps, 2 + k), list.__iadd__), estimate, sums
             )
             hat[far], errors[:, far] = 1 - exact.room, exact.residuals
             room[far] = np.where(exact.room > 0, exact.room, np.nan)
@@ -153,5 +153,10 @@ def _leverage_and_residuals(maps: Maps, batch: Batch) -> np.ndarray:
     return np.vstack([hat, weights, errors])
 
 
-def _far_rows(maps: Maps, batch: Batch) -> list[Batch]:
-    return leverage.set_aside(batch, *maps.leverage_and_residuals(batch))
+def _far_rows(maps: Maps, count: int, batch: Batch) -> list[Batch]:
+    """In the slabs that `collect` made, so that the very same rows are far."""
+    return [
+        piece
+        for slab in batch.slabs(count)
+        for piece in leverage.set_aside(slab, *maps.leverage_and_residuals(slab))
+    ]

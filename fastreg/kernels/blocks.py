@@ -14,8 +14,7 @@ from numba import types
 
 from fastreg.kernels.simd.vector import I8, I32, I64, Code, Value, emitted, smaller
 
-FLOAT, SIGNED, UNSIGNED, BOOLEAN, INDICATOR = map(ord, "fiubV")
-MISSING_CODE = -2
+FLOAT, SIGNED, UNSIGNED, BOOLEAN = map(ord, "fiub")
 
 _HEAD = object.__basicsize__
 _TUPLE_ITEMS = tuple.__basicsize__
@@ -23,7 +22,7 @@ _TUPLE_ITEMS = tuple.__basicsize__
 _DATA, _NDIM, _SHAPE, _STRIDES, _DTYPE = 0, 1, 2, 3, 5
 _KIND, _TYPE_NUMBER = 8, 12
 # Bytes in an item, by NumPy's type number.
-_SIZES = {np.dtype(char).num: np.dtype(char).itemsize for char in "?bBhHiIlLqQfd"} | {np.dtype("V4").num: 4}
+_SIZES = {np.dtype(char).num: np.dtype(char).itemsize for char in "?bBhHiIlLqQfd"}
 _SIZES[np.dtype(np.longdouble).num] = 8  # it passes for float64, and so gets here, only where it has 8 bytes
 READABLE = frozenset(np.dtype(char) for char in "?bBhHiIlLqQfd")
 
@@ -57,15 +56,6 @@ if not _structs_match():
         f"fastreg cannot read arrays as NumPy {np.__version__} lays them out on {sys.implementation.name} "
         f"{sys.version.split()[0]}. Upgrade fastreg, or use an earlier NumPy on standard 64-bit CPython."
     )
-
-
-def indicators(codes: np.ndarray, count: int) -> np.ndarray:
-    """A block of `count` dummy columns that takes no memory: column j is 1 where `codes` is j.
-
-    It is NaN where `codes` is MISSING_CODE. The void dtype marks such a block.
-    """
-    marked = np.ascontiguousarray(codes, dtype=np.int32).view("V4")
-    return np.broadcast_to(marked[:, None], (len(codes), count))
 
 
 @emitted(types.int64)

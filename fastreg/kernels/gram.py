@@ -90,9 +90,25 @@ def _multiply_panel(
     return cursor
 
 
+@helper
+def _may_be_collinear(cross: np.ndarray, columns: np.ndarray, extended: bool) -> bool:
+    """With the intercept or, if `extended`, with each other. Float64 sums are kept only if they are not."""
+    m, p = cross.shape[1], cross.shape[2] - 1
+    correlations = 0.0  # their squares' sum bounds how far an eigenvalue can be from 1
+    for i in range(p):
+        barely_varies = cross[0, i, i] < _NEARLY_CONSTANT * columns[MEAN, m] * columns[MEAN, i] ** 2
+        if barely_varies and (extended or cross[0, i, i] > 0):
+            return True
+        for j in range(i if extended else 0):
+            correlations += 2 * (cross[0, i, j] / cross[0, i, i]) * (cross[0, i, j] / cross[0, j, j])
+    return not correlations < 0.9
+
+
 @kernel
-def centre(cells: np.ndarray, shift: np.ndarray, cross: np.ndarray, columns: np.ndarray) -> bool:
-    """Turn the sums about the shift into means and centred products. True if a predictor barely varies."""
+def centre(
+    cells: np.ndarray, shift: np.ndarray, cross: np.ndarray, columns: np.ndarray, extended: bool
+) -> bool:
+    """Turn the sums about the shift into means and centred products. True if predictors may be collinear."""
     m, p = cross.shape[1], cross.shape[2] - 1
     weight = dd_add((cells[0, 0, 0], cells[0, 0, HELD]), (0.0, 0.0))
     columns[MEAN, m], columns[MEAN + 1, m] = weight
@@ -112,10 +128,7 @@ def centre(cells: np.ndarray, shift: np.ndarray, cross: np.ndarray, columns: np.
     for i in range(m):
         mean = dd_add((columns[MEAN, i], columns[MEAN + 1, i]), (shift[i] * columns[SCALE, i], 0.0))
         columns[MEAN, i], columns[MEAN + 1, i] = mean
-    barely_varies = False
-    for i in range(p):
-        barely_varies |= 0 < cross[0, i, i] < _NEARLY_CONSTANT * weight[0] * columns[MEAN, i] ** 2
-    return barely_varies
+    return _may_be_collinear(cross, columns, extended)
 
 
 @helper

@@ -32,6 +32,22 @@ def add_outer(cross: np.ndarray, weight: tuple[float, float], offsets: np.ndarra
         dd_add_scaled((cross, plane, i * pitch + own), factor, (offsets, gap, i), 1)
 
 
+@helper
+def _merge_storage(columns: np.ndarray, other: np.ndarray, count: int) -> None:
+    for i in range(count):
+        columns[SPREAD, i] += other[SPREAD, i]
+        columns[ROUNDING, i] = max(columns[ROUNDING, i], other[ROUNDING, i])
+        if other[COARSE, i] > 0 and (other[COARSE, i] > columns[COARSE, i] or not columns[GRAIN, i]):
+            columns[GRAIN, i] = other[GRAIN, i]
+        columns[COARSE, i] += other[COARSE, i]
+
+
+@kernel
+def merge_storage(columns: np.ndarray, other: np.ndarray) -> None:
+    """Only the facts about rounding."""
+    _merge_storage(columns, other, columns.shape[1])
+
+
 @kernel
 def merge(cross: np.ndarray, columns: np.ndarray, other_cross: np.ndarray, other: np.ndarray) -> None:
     """Add other moments, on the same scales, to (cross, columns). Both must have some weight."""
@@ -42,11 +58,7 @@ def merge(cross: np.ndarray, columns: np.ndarray, other_cross: np.ndarray, other
         dd_add_scaled((cross, plane, row), (1.0, 0.0), (other_cross, plane, row), min(i, p) + 1)
         gap = dd_add((columns[MEAN, i], columns[MEAN + 1, i]), (-other[MEAN, i], -other[MEAN + 1, i]))
         columns[MEAN, i], columns[MEAN + 1, i] = gap
-        columns[SPREAD, i] += other[SPREAD, i]
-        columns[ROUNDING, i] = max(columns[ROUNDING, i], other[ROUNDING, i])
-        if other[COARSE, i] > 0 and (other[COARSE, i] > columns[COARSE, i] or not columns[GRAIN, i]):
-            columns[GRAIN, i] = other[GRAIN, i]
-        columns[COARSE, i] += other[COARSE, i]
+    _merge_storage(columns, other, m)
     own, added = (columns[MEAN, m], columns[MEAN + 1, m]), (other[MEAN, m], other[MEAN + 1, m])
     total = dd_add(own, added)
     share = dd_divide(own, total)
@@ -62,3 +74,23 @@ def move_to_origin(cross: np.ndarray, columns: np.ndarray) -> None:
     """Turn centred products into products about zero."""
     m, p = cross.shape[1], cross.shape[2] - 1
     add_outer(cross, (columns[MEAN, m], columns[MEAN + 1, m]), columns, m, p)
+
+
+@kernel
+def centre_columns(cross: np.ndarray, columns: np.ndarray, start: int, stop: int) -> None:
+    """Turn the products among these predictors from about zero to centred."""
+    m, pitch = cross.shape[1], cross.shape[2]
+    weight = (-columns[MEAN, m], -columns[MEAN + 1, m])
+    for i in range(start, stop):
+        factor = dd_multiply(weight, (columns[MEAN, i], columns[MEAN + 1, i]))
+        dd_add_scaled((cross, m * pitch, i * pitch + start), factor, (columns, m + 1, start), i + 1 - start)
+        # A constant's square must be 0, and not what rounding leaves.
+        if cross[0, i, i] < 2.0**-100 * abs(factor[0] * columns[MEAN, i]):
+            cross[0, i, i] = cross[1, i, i] = 0.0
+
+
+@kernel
+def divide(values: np.ndarray, divisor: tuple[float, float]) -> None:
+    """`values` is (2, any), high and low parts."""
+    for i in range(values.shape[1]):
+        values[0, i], values[1, i] = dd_divide((values[0, i], values[1, i]), divisor)

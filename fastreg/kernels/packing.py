@@ -12,8 +12,6 @@ from numba import types
 from fastreg.kernels.blocks import (
     BOOLEAN,
     FLOAT,
-    INDICATOR,
-    MISSING_CODE,
     SIGNED,
     UNSIGNED,
     count_blocks,
@@ -37,27 +35,19 @@ from fastreg.kernels.simd.vector import (
 )
 
 _BAND = 32  # rows of a row-major block packed together, so that its lines are used up while in L1
-_TYPES = [(FLOAT, 8, F64), (FLOAT, 4, F32), (SIGNED, 8, I64), (SIGNED, 4, I32), (INDICATOR, 4, I32)]
+_TYPES = [(FLOAT, 8, F64), (FLOAT, 4, F32), (SIGNED, 8, I64), (SIGNED, 4, I32)]
 _TYPES += [(SIGNED, 2, I16), (SIGNED, 1, I8)]
 _TYPES += [(UNSIGNED, 8, I64), (UNSIGNED, 4, I32), (UNSIGNED, 2, I16), (UNSIGNED, 1, I8)]
-_COMMON = 5  # the first types also get loops for contiguous rows and columns
+_COMMON = 4  # the first types also get loops for contiguous rows and columns
 
 
-def _converter(
-    code: Code, kind: int, element: ir.Type, shift: Value, column: Value
-) -> Callable[[Value], Value]:
+def _converter(kind: int, element: ir.Type, shift: Value) -> Callable[[Value], Value]:
     """A function from one column's stored values to float64 less `shift`."""
     signed = kind == SIGNED
 
     def to_float(x: Value, signed: bool) -> Value:
         return x.convert("sitofp" if signed else "uitofp", F64)
 
-    def indicator(x: Value) -> Value:
-        flags = to_float(x.equals(column.convert("trunc", I32)), signed=False) - shift
-        return x.equals(MISSING_CODE).choose(flags.like(np.nan), flags)
-
-    if kind == INDICATOR:
-        return indicator
     if kind == FLOAT:
         return lambda x: (x if element == F64 else x.convert("fpext", F64)) - shift
     if element != I64:
@@ -97,7 +87,7 @@ def _pack_block(
         start: Value | int, span: tuple[Value | int, Value, int], read: Callable[[Pointer], Value]
     ) -> None:
         with code.loop(start, columns) as j:
-            convert = _converter(code, wanted, element, (shift + j).load(), j)
+            convert = _converter(wanted, element, (shift + j).load())
             with code.loop(*span) as r:
                 fetch(span[2] > 1)
                 (panel + j * pitch + r).store(convert(read(source.skip(j * across).skip(r * down))))
@@ -105,7 +95,7 @@ def _pack_block(
     def by_pairs(paired: Value) -> None:
         """Transposes two columns at a time, which costs one shuffle a vector at any width."""
         with code.loop(0, whole, _BAND) as band, code.loop(0, paired, 2) as j:
-            converters = [_converter(code, wanted, element, (shift + j + c).load(), j) for c in (0, 1)]
+            converters = [_converter(wanted, element, (shift + j + c).load()) for c in (0, 1)]
             with code.loop(band, (band + _BAND < whole).choose(band + _BAND, whole), LANES) as r:
                 fetch(1)
                 corner = source.skip(j * width).skip(r * down)
@@ -125,9 +115,8 @@ def _pack_block(
             if rank < _COMMON:
                 with code.when(contiguous):
                     by_columns(0, (0, whole, LANES), lambda at: at.load(LANES, element))  # noqa: B023
-                if wanted != INDICATOR:
-                    done = across.equals(width).choose(columns & -2, 0)
-                    by_pairs(contiguous.choose(code.integer(0), done))
+                done = across.equals(width).choose(columns & -2, 0)
+                by_pairs(contiguous.choose(code.integer(0), done))
             by_columns(contiguous.choose(columns, done), (0, whole, LANES), gather)
             with code.when(whole < rows):
                 by_columns(0, (whole, rows, 1), lambda at: at.load(element=element))  # noqa: B023

@@ -13,7 +13,7 @@ from fastreg.kernels.moments import COARSE, GRAIN
 from fastreg.kernels.simd.policy import helper, kernel
 from fastreg.kernels.simd.vector import F32, F64, Code, Value, Variable, emitted
 
-_SAMPLE, _MOST_PROBES = 48, 4096
+SAMPLE, _MOST_PROBES = 48, 4096
 _PRIME = 2_654_435_761
 _DIGITS = 9
 _SLACK = 2.0**-50  # what a few float64 operations do to a value
@@ -22,6 +22,7 @@ _FINE_VOTES = 9  # so that a column is coarse only if nine tenths of its rows ar
 # over 1e-7 of its norm, and so does a clock that spans the least steps.
 _GRID_VALUES, _MOST_STEPS, _LEAST_SPAN = 16, 1.8e8, 1e4
 _GRID_TRIES = 3
+WORK = SAMPLE + _GRID_VALUES
 
 
 @emitted(types.float64)
@@ -42,7 +43,7 @@ def _sample(address: int, down: int, size: int, rows: int, out: np.ndarray) -> i
         if 0 < abs(value) < math.inf:
             out[count] = value
             count += 1
-            if count == _SAMPLE:
+            if count == SAMPLE:
                 break
         row += stride - rows if row + stride >= rows else stride
     return count
@@ -137,16 +138,13 @@ def _grain(values: np.ndarray, top: np.ndarray) -> float:
 
 @kernel
 def judge(blocks: int, rows: int, work: np.ndarray, columns: np.ndarray) -> None:
-    """Write COARSE and GRAIN for each column of the blocks. Integers are exact, and get no votes.
-
-    work : room for _SAMPLE + _GRID_VALUES numbers, which even the smallest panel has.
-    """
+    """Write COARSE and GRAIN for each column of the blocks. Integers are exact, and get no votes."""
     j = 0
     for index in range(count_blocks(blocks)):
         address, down, across, width, kind, size = describe(blocks, index)
         for column in range(width if kind == FLOAT else 0):
             count = _sample(address + column * across, down, size, rows, work)
-            grain = _grain(work[:count], work[_SAMPLE : _SAMPLE + _GRID_VALUES])
+            grain = _grain(work[:count], work[SAMPLE:])
             if grain > 0:
                 columns[COARSE, j + column], columns[GRAIN, j + column] = rows, grain
             elif grain == 0:

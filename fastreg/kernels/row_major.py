@@ -28,10 +28,10 @@ LEAST_COLUMNS = 16  # bench/test_descent.py
 _AHEAD_BYTES = 1024
 
 
-def suits(X: tuple[np.ndarray, ...]) -> bool:
+def suits(X: tuple[object, ...]) -> bool:
     block = X[0] if len(X) == 1 else None
     return (
-        block is not None
+        isinstance(block, np.ndarray)
         and block.ndim == 2
         and block.shape[1] >= LEAST_COLUMNS
         and block.dtype.kind == "f"

@@ -12,7 +12,7 @@ from fastreg.data.schema import MAX_COLUMNS, Schema
 from fastreg.data.source import MATRIX_VIEWS, Slices
 from fastreg.readers.pairing import row_labels, same_rows
 from fastreg.readers.series import Reader, open_column
-from fastreg.sources.matrices import Matrix, Names, as_matrix, blocks_of, labels_of, names_of
+from fastreg.sources.matrices import Matrix, Names, arrays_of, as_matrix, blocks_of, labels_of, names_of
 
 
 class Place(NamedTuple):
@@ -57,6 +57,7 @@ class Arrays(Slices):
         self.copies = type(matrix) is Matrix or type(response) is Matrix or cluster is not None
         y_shape = None if response is None else response.shape
         if self.copies:
+            self.sparsity = matrix.sparsity if isinstance(matrix, Matrix) else None
             labels = {"X": labels_of(matrix), "y": labels_of(response), "weights": labels_of(self.weights)}
             same_rows(labels | {"cluster": row_labels(cluster)})
             self.schema = schema_of(matrix.shape, y_shape, names_of(matrix), names_of(response))
@@ -74,8 +75,8 @@ class Arrays(Slices):
         span = range(self.rows)[rows]
         first, locate = self.place
         X = blocks_of(self.X, rows)
-        Y = () if self.y is None else blocks_of(self.y, rows)
-        weights = None if self.weights is None else blocks_of(self.weights, rows)[0]
+        Y = () if self.y is None else arrays_of(self.y, rows)
+        weights = None if self.weights is None else arrays_of(self.weights, rows)[0]
         batch = Batch(self.schema, len(span), X, Y, weights, self.drop, first + span.start, locate)
         if not self.copies:
             return batch

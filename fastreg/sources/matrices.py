@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastreg.data.batch import Blocks
 from fastreg.data.columns import Column, as_numbers, rounding_of
-from fastreg.data.source import ONE_BATCH
+from fastreg.data.source import ONE_BATCH, Sparsity
+from fastreg.data.sparse import Blocks
 from fastreg.kernels.blocks import READABLE
 from fastreg.readers.frames import Frame, check_columns, is_frame
 from fastreg.readers.pairing import RowLabels, row_labels
 from fastreg.readers.series import Reader, is_masked, is_series, open_column, read_array, to_array
+from fastreg.readers.sparse import is_sparse, sparse_reader
 from fastreg.readers.tensors import is_tensor, tensor_reader
 from fastreg.readers.xarrays import column_names, is_data_array
 from fastreg.support.optional import is_instance
@@ -35,9 +36,10 @@ class Matrix:
         names: Names = None,
         rounding: np.ndarray | None = None,
         labels: RowLabels | None = None,
+        sparsity: Sparsity | None = None,
     ) -> None:
         self.shape, self.ndim, self.read = shape, len(shape), read
-        self.names, self.labels = names, labels
+        self.names, self.labels, self.sparsity = names, labels, sparsity
         self.rounding = rounding if rounding is not None and rounding.any() else None
 
 
@@ -49,6 +51,11 @@ def is_small_matrix(value: Any, columns: int) -> bool:
 
 def blocks_of(matrix: np.ndarray | Matrix, rows: slice) -> Blocks:
     return matrix.read(rows) if isinstance(matrix, Matrix) else (matrix[rows],)
+
+
+def arrays_of(matrix: np.ndarray | Matrix, rows: slice) -> tuple[np.ndarray, ...]:
+    """For any argument but X, which alone may be sparse."""
+    return matrix.read(rows) if isinstance(matrix, Matrix) else (matrix[rows],)  # type: ignore[return-value]
 
 
 def labels_of(matrix: np.ndarray | Matrix | None) -> RowLabels | None:
@@ -88,8 +95,8 @@ def as_matrix(value: Any, name: str, columns: Sequence[str] | None = None) -> np
         raise TypeError(
             f"{name} is a {type(value).__name__}, not numbers. For files and queries, use lm(formula, data)."
         )
-    if hasattr(value, "toarray"):
-        raise TypeError(f"{name} is sparse. Pass {name}.toarray(), or use fastreg.sklearn.LinearRegression.")
+    if is_sparse(value):
+        return _from_sparse(value, name)
     if is_tensor(value):
         shape = tuple(value.shape)
         check_shape(shape, name)
@@ -103,6 +110,18 @@ def as_matrix(value: Any, name: str, columns: Sequence[str] | None = None) -> np
         array.shape,
         lambda rows: (_numbers(array, name, rows),),
         rounding=_for_each_column(array.shape, rounding_of(array.dtype)),
+    )
+
+
+def _from_sparse(value: Any, name: str) -> Matrix:
+    if name != "X":
+        raise TypeError(f"{name} is sparse, and only X may be. Pass {name}.toarray().")
+    check_shape(value.shape, name)
+    (per_row, read), width = sparse_reader(value, name), value.shape[1] if value.ndim == 2 else 1
+    if not width:
+        return Matrix(value.shape, lambda _: ())
+    return Matrix(
+        value.shape, lambda rows: (read(rows),), sparsity=Sparsity(0, per_row, width * (width - 1) // 2)
     )
 
 

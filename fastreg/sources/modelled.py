@@ -202,16 +202,17 @@ def modelled(
 
 
 def _batch_sizes(design: Design) -> tuple[int, int]:
+    """Larger if most of the values are read where they lie."""
     terms = design.terms
-    plain = all(len(term) == 1 for term in terms.terms) and all(
-        isinstance(node, Name) for node in terms.variables
-    )
-    return COLUMN_VIEWS if plain else COPIES
+    made = sum(len(term) > 1 or not isinstance(terms.variables[term[0]], Name) for term in terms.terms)
+    is_basis = sum(design.widths) > len(design.widths) and not design.levels
+    return COLUMN_VIEWS if 4 * made <= len(terms.terms) and not is_basis else COPIES
 
 
 class _FrameRows(Slices):
     def __init__(self, selection: Selection, design: Design, encode: Callable[[Chunk], Batch]) -> None:
         self.selection, self.encode = selection, encode
+        self.sparsity = design.sparsity
         self.schema, self.rows, self.sizes = design.schema, selection.rows, _batch_sizes(design)
 
     def batch(self, rows: slice) -> Batch:
@@ -234,7 +235,9 @@ class _StreamRows(Source):
             encode,
             witness,
         )
-        self.split = partial(split_rows, p=self.schema.p, k=self.schema.k, sizes=_batch_sizes(design))
+        self.split = partial(
+            split_rows, p=self.schema.p, k=self.schema.k, sizes=_batch_sizes(design), sparsity=design.sparsity
+        )
 
     def fold(self, fn: Callable[[Batch], Result], merge: Callable[[Result, Result], Result]) -> Result:
         task = partial(_encoded, self.encode, fn)

@@ -1,14 +1,19 @@
 """From one batch to its sums, in a given precision."""
 
+from functools import reduce
+
 import numpy as np
 
-from fastreg.data.batch import Batch, raise_on_bad_value, width_of
+from fastreg.data.batch import Batch, dense, raise_on_bad_value
 from fastreg.data.schema import Schema
-from fastreg.kernels import buffers, gram, panels, rounding
-from fastreg.kernels.moments import COARSE, COLUMN_FACTS, GRAIN, ROUNDING, SPREAD
+from fastreg.data.sparse import Sparse, Split, has_sparse, split
+from fastreg.kernels import buffers, gram, panels
+from fastreg.kernels.moments import COLUMN_FACTS, ROUNDING, SPREAD
 from fastreg.kernels.simd.policy import LANES
 from fastreg.kernels.simd.prefetch import line_list
 from fastreg.kernels.tiles import CELL, HELD
+from fastreg.sums.keyed import KeyedSums, sum_entries
+from fastreg.sums.rounding import note_rounding, note_sparse_rounding
 from fastreg.sums.sums import Sums, Tally
 from fastreg.support.threads import checkpoint
 
@@ -19,11 +24,31 @@ _CALL_PRODUCTS = 1 << 29  # about 0.1 s of the extended kernel, which is how lon
 _UNEVEN = 1e6  # a ratio of weights, or of squares before and after centring
 
 
-def sum_batch(batch: Batch, *, extended: bool) -> Sums:
+Partial = Sums | KeyedSums  # of some of the rows
+
+
+def sum_batch(batch: Batch, *, extended: bool) -> Partial:
     """The batch's sums. They are extended if asked, or if float64 lacks the range."""
-    p, k, rows = batch.schema.p, batch.schema.k, batch.rows
-    if k > 4 * _GROUP and not extended and (grouped := _by_groups(batch)):
+    if has_sparse(batch.X):
+        return _sum_sparse(batch, extended=extended)
+    if batch.schema.k > 4 * _GROUP and not extended and (grouped := _by_groups(batch)):
         return grouped
+    sums, notes = _sum_dense(batch, extended=extended)
+    if sums.extended and batch.weights is not None:
+        return _heavy_and_light(batch, sums, notes) or sums
+    return sums
+
+
+def absorb(total: Partial, more: Partial) -> Partial:
+    """Add `more` to `total`, which may change."""
+    if isinstance(total, KeyedSums) and isinstance(more, KeyedSums):
+        return total.absorb(more)
+    return total.finished().absorb(more.finished())
+
+
+def _sum_dense(batch: Batch, *, extended: bool, judged: bool = False) -> tuple[Sums, np.ndarray]:
+    """The sums, and the Gram kernel's notes. `judged` asks for the rounding, collinear or not."""
+    p, k, rows = batch.schema.p, batch.schema.k, batch.rows
     m, blocks, weighted = p + k, batch.blocks, batch.weights is not None
     options = gram.EXTENDED * extended + gram.DROP_MISSING * batch.drop + gram.WEIGHTED * weighted
     height = _HEIGHT if k < _GROUP else 128
@@ -42,35 +67,65 @@ def sum_batch(batch: Batch, *, extended: bool) -> Sums:
             raise_on_bad_value(batch)
             if extended:
                 raise ValueError("The values are too far apart to be summed in float64. Rescale the columns.")
-            return sum_batch(batch, extended=True)
+            return _sum_dense(batch, extended=True, judged=judged)
     cross = zeros((2, m, p + 1))
     # Only a column that is nearly collinear, if just with the intercept, can be aliased for its rounding.
-    if gram.centre(cells, notes[panels.SHIFT], cross, columns) or extended:
-        _judge_rounding(batch, work, columns)
+    if gram.centre(cells, notes[panels.SHIFT], cross, columns, extended) or judged:
+        note_rounding(batch, columns)
     if batch.rounding is not None:
         np.maximum(columns[ROUNDING, :p], batch.rounding, out=columns[ROUNDING, :p])
     count, dropped, log_weights, lightest = tally.tolist()
     counted = Tally(int(count), int(dropped), log_weights, lightest, weighted and dropped < rows)
-    sums = Sums(batch.schema, cross, columns, counted, extended)
-    if extended and weighted and (columns[SPREAD, :m] > _UNEVEN * sums.scaled_squares).any():
-        return _heavy_and_light(batch, notes[panels.MOST, m] / _UNEVEN) or sums
-    return sums
+    return Sums(batch.schema, cross, columns, counted, extended), notes
 
 
-def _judge_rounding(batch: Batch, work: np.ndarray, columns: np.ndarray) -> None:
-    rounding.judge(id(batch.X), batch.rows, work, columns)
-    first = 0
-    for block, unscaled in zip(batch.X, batch.unscaled, strict=False):
-        own = slice(first, first := first + width_of(block))
-        if unscaled is not None:
-            facts, alone = buffers.zeros((COLUMN_FACTS, 1)), (unscaled,)
-            rounding.judge(id(alone), batch.rows, work, facts)
-            columns[COARSE, own] = facts[COARSE]
-            if facts[GRAIN]:
-                growth = np.nanmax(np.abs(block), initial=0) / np.nanmax(np.abs(unscaled))
-                columns[GRAIN, own] = np.where(
-                    columns[GRAIN, own] > 0, columns[GRAIN, own], facts[GRAIN] * growth
-                )
+def _sum_sparse(batch: Batch, *, extended: bool) -> Partial:
+    """The Gram kernel takes the dense columns, and then the sparse kernel meets the same rows."""
+    parts = split(batch.X)
+    rows = _dense_part(batch, parts)
+    try:
+        dense_sums, notes = _sum_dense(rows, extended=extended, judged=extended)
+    except ValueError:
+        raise_on_bad_value(batch)  # which knows the columns' names
+        raise
+    keyed = sum_entries(batch.schema, parts, rows, dense_sums, notes[panels.SHIFT])
+    if keyed is None:  # only the Gram kernel can scale values that are past 1e60
+        slabs = (
+            slab._replace(X=(dense(slab.X),), unscaled=()) for slab in batch.slabs(batch.schema.p // 64 + 1)
+        )
+        return reduce(absorb, (sum_batch(slab, extended=True) for slab in slabs))
+    note_sparse_rounding(batch, parts, keyed.columns, judged=dense_sums.extended)
+    if dense_sums.extended and batch.weights is not None:
+        return _heavy_and_light(batch, dense_sums, notes) or keyed
+    return keyed
+
+
+def _dense_part(batch: Batch, parts: Split) -> Batch:
+    """It is incomplete wherever the sparse part is."""
+    Y, weights, values = batch.Y, batch.weights, parts.sparse.values
+    with np.errstate(all="ignore"):
+        sound = values is None or np.isfinite(values.sum())
+    if values is not None and not sound:
+        raise_on_bad_value(batch)
+        blank = np.zeros((batch.rows, 1))
+        blank[parts.sparse.rows_with(np.isnan(values))] = np.nan
+        if Y:
+            Y = (dense(Y) + blank,)
+        else:
+            weights = batch.dense_weights() + blank[:, 0]
+    columns = parts.layout.dense
+    return batch._replace(
+        schema=Schema(len(columns), batch.schema.k),
+        X=parts.dense,
+        Y=Y,
+        weights=weights,
+        rounding=None if batch.rounding is None else batch.rounding[columns],
+        unscaled=tuple(
+            column
+            for block, column in zip(batch.X, batch.unscaled, strict=False)
+            if type(block) is not Sparse
+        ),
+    )
 
 
 def _by_groups(batch: Batch) -> Sums | None:
@@ -82,7 +137,7 @@ def _by_groups(batch: Batch) -> Sums | None:
         Y = batch.Y[0][:, start : start + _GROUP]
         part = batch._replace(schema=Schema(schema.p, Y.shape[1]), Y=(Y,), drop=False)
         try:
-            parts.append(sum_batch(part, extended=False))
+            parts.append(_sum_dense(part, extended=False)[0])
         except ValueError:  # a row that one response misses must be dropped for all, or reported
             return None
         if parts[-1].extended:
@@ -95,13 +150,14 @@ def _by_groups(batch: Batch) -> Sums | None:
     return Sums(schema, cross, columns, first.tally, extended=False)
 
 
-def _heavy_and_light(batch: Batch, border: float) -> Sums | None:
-    """Sum far heavier rows apart. Centring with them cancels the others' digits; merging does not."""
-    weights = batch.dense_weights()
-    if not ((weights > 0) & (weights <= border)).any():
+def _heavy_and_light(batch: Batch, sums: Sums, notes: np.ndarray) -> Sums | None:
+    """Sum far heavier rows apart, if centring with them cancelled the others' digits. Merging does not."""
+    border = notes[panels.MOST, sums.cross.shape[1]] / _UNEVEN
+    if sums.tally.lightest > border or not (sums.columns[SPREAD, :-1] > _UNEVEN * sums.scaled_squares).any():
         return None
+    weights = batch.dense_weights()
     heavy, light = (
-        sum_batch(batch._replace(weights=np.where(left_out, 0.0, weights)), extended=True)
+        sum_batch(batch._replace(weights=np.where(left_out, 0.0, weights)), extended=True).finished()
         for left_out in (weights <= border, weights > border)
     )
     light.tally = light.tally._replace(dropped=0)  # counted already

@@ -9,6 +9,7 @@ from fastreg.kernels.cholesky import KEEP_ALL, Rule
 from fastreg.kernels.moments import SCALE
 from fastreg.sums.factor import Elimination, Factor
 from fastreg.sums.sums import Sums
+from fastreg.sums.wide import WIDE, wide_factor
 
 RANK_TOL = 1e-9
 ROUNDED_TOL = 1e-7  # R's tolerance, which holds here for columns that were rounded to a few digits
@@ -24,7 +25,9 @@ def factorise(sums: Sums, *, intercept: bool = True, ridge: float = 0.0, rule: R
     """Factor in float64 where that is enough, and otherwise in double-double."""
     if sums.known is not None and intercept and not ridge and rule == DEFAULT_RULE:
         return Factor(sums, intercept, ridge, sums.known)
-    quick = None if sums.extended else in_float64(sums, intercept=intercept, ridge=ridge, rule=rule)
+    if sums.extended and sums.schema.p < WIDE:
+        return _eliminate(sums, intercept, ridge, rule, extended=True)
+    quick = in_float64(sums, intercept=intercept, ridge=ridge, rule=rule)
     return quick or _eliminate(sums, intercept, ridge, rule, extended=True)
 
 
@@ -41,6 +44,9 @@ def in_float64(
     Scale the columns by the norms that their rounding errors are relative to. Then the smallest eigenvalue
     must be at least `least`, and no response may be fitted nearly exactly. Constant columns do not count.
     """
+    if sums.schema.p >= WIDE:
+        scaled = _within_range(sums, ridge) if ridge else sums
+        return wide_factor(sums, scaled, intercept, ridge, rule, least, _LEAST_RESIDUAL)
     factor, p = _eliminate(sums, intercept, ridge, rule, extended=False), sums.schema.p
     sizes = np.maximum(factor.norms, sums.error_norms)
     varying = sizes[:p] > 0

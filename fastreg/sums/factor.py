@@ -8,6 +8,7 @@ import numpy as np
 
 from fastreg.kernels.cholesky import FACTS, LIFT, NORM, RESIDUAL, SUSPECT, TOLERANCE
 from fastreg.sums.sums import Sums
+from fastreg.sums.triangles import inverse_transposed
 from fastreg.support.linear import norm
 from fastreg.support.records import Record, read_array, read_rows, read_value
 
@@ -17,7 +18,7 @@ _RECORDED = {"norm": NORM, "residual": RESIDUAL, "lift": LIFT, "tolerance": TOLE
 class Elimination(NamedTuple):
     """What factoring leaves, in the data's units. kernels/cholesky.py has the layout."""
 
-    stacked: np.ndarray  # the rows of L, the effects, the whitened means, and U
+    stacked: np.ndarray  # the rows of L, the effects, the whitened means and, if it was made too, U
     facts: np.ndarray
     params: np.ndarray
     kept: int
@@ -30,10 +31,11 @@ class Factor:
     An aliased column has a zero row in R, and a zero row and column in U.
     """
 
-    __slots__ = ("elimination", "intercept", "kept", "p", "params", "ridge", "sums")
+    __slots__ = ("_inverse", "elimination", "intercept", "kept", "p", "params", "ridge", "sums")
 
     def __init__(self, sums: Sums, intercept: bool, ridge: float, elimination: Elimination) -> None:
         self.sums, self.intercept, self.ridge, self.elimination = sums, intercept, ridge, elimination
+        self._inverse: np.ndarray | None = None
         self.p, self.kept = sums.schema.p, elimination.kept
         # (1 + p, k): the least-squares intercepts (or zeros), then the slopes.
         self.params = elimination.params
@@ -44,8 +46,27 @@ class Factor:
 
     @property
     def U(self) -> np.ndarray:
-        """The inverse of R."""
-        return self.elimination.stacked[self.p + self.sums.schema.k + 1 :, : self.p]
+        """The inverse of R. On wide data it costs as much as R did, so it waits until it is needed."""
+        made = self._eliminated_inverse
+        if made is not None:
+            return made
+        if self._inverse is None:
+            L, aliased, scales = self.R.T, self.aliased, self.sums.scales[: self.p, None]
+            is_scaled = (scales != 1).any()  # then products across columns could overflow
+            if aliased.any() or is_scaled:
+                L = L * scales
+                L[aliased, aliased] = 1.0
+            inverse = inverse_transposed(L)
+            inverse[:, aliased] = 0.0
+            if is_scaled:
+                inverse *= scales
+            self._inverse = inverse
+        return self._inverse
+
+    @property
+    def _eliminated_inverse(self) -> np.ndarray | None:
+        rows = self.elimination.stacked[self.p + self.sums.schema.k + 1 :, : self.p]
+        return rows if len(rows) == self.p else None
 
     @property
     def effects(self) -> np.ndarray:
@@ -129,7 +150,7 @@ class Factor:
             "ridge": self.ridge,
             "params": self.params,
             "lower": self.R.T,
-            "inverse": self.U,
+            "inverse": self._eliminated_inverse,
             "effects": self.effects,
             "whitened_means": self.whitened_means,
             **{name: self.elimination.facts[row] for name, row in _RECORDED.items()},
@@ -140,7 +161,9 @@ class Factor:
         p, k = sums.schema[:2]
         facts = read_rows(record, _RECORDED, FACTS, p + k)
         parts = [read_array(record, "lower", p, p), read_array(record, "effects", p, k).T]
-        parts += [read_array(record, "whitened_means", p), read_array(record, "inverse", p, p)]
+        parts.append(read_array(record, "whitened_means", p))
+        if record["inverse"] is not None:
+            parts.append(read_array(record, "inverse", p, p))
         kept = int(np.count_nonzero(facts[RESIDUAL, :p]))
         suspects = int(np.count_nonzero((facts[RESIDUAL] > 0) & (facts[RESIDUAL] < facts[SUSPECT])))
         elimination = Elimination(

@@ -5,7 +5,8 @@ from functools import partial
 from fastreg.data.batch import Batch
 from fastreg.data.schema import Schema
 from fastreg.data.source import Slices, Source, sample_rows
-from fastreg.sums.accumulate import sum_batch
+from fastreg.data.sparse import has_sparse
+from fastreg.sums.accumulate import Partial, absorb, sum_batch
 from fastreg.sums.eliminate import LEAST_EIGENVALUE, in_float64
 from fastreg.sums.sums import Sums
 
@@ -19,24 +20,26 @@ def measure(source: Source) -> Sums:
     Streams cannot wait.
     """
     if not isinstance(source, Slices):
-        return source.fold(_measure_batch, Sums.absorb)
+        return source.fold(_measure_batch, absorb).finished()
     if not (_is_small(source.rows, source.schema) or _is_clearly_hard(source)):
-        sums = source.fold(partial(sum_batch, extended=False), Sums.absorb)
+        sums = source.fold(partial(sum_batch, extended=False), absorb).finished()
         if _is_enough(sums):
             return sums
     return measure_extended(source)
 
 
 def measure_extended(source: Source) -> Sums:
-    return source.fold(_sum_extended, Sums.absorb)
+    return source.fold(_sum_extended, absorb).finished()
 
 
-def _sum_extended(batch: Batch) -> Sums:
+def _sum_extended(batch: Batch) -> Partial:
     return sum_batch(batch, extended=True)
 
 
-def _measure_batch(batch: Batch) -> Sums:
-    sums = sum_batch(batch, extended=_is_small(batch.rows, batch.schema))
+def _measure_batch(batch: Batch) -> Partial:
+    if has_sparse(batch.X) or _is_small(batch.rows, batch.schema):  # judging sums by key would cost O(p^3)
+        return _sum_extended(batch)
+    sums = sum_batch(batch, extended=False).finished()
     return sums if _is_enough(sums) else sum_batch(batch, extended=True)
 
 
@@ -57,10 +60,10 @@ def _is_enough(sums: Sums) -> bool:
 def _is_clearly_hard(source: Slices) -> bool:
     """Whether evenly spaced rows are so ill-conditioned that a float64 pass would be wasted."""
     wanted = max(512, 8 * source.schema.p)
-    if source.rows < _SAMPLE_SHARE * wanted or source.schema.k > 64:
+    if source.rows < _SAMPLE_SHARE * wanted or source.schema.k > 64 or source.sparsity:
         return False
     try:
-        sample = sum_batch(source.batch(sample_rows(source.rows, wanted)), extended=False)
+        sample = sum_batch(source.batch(sample_rows(source.rows, wanted)), extended=False).finished()
     except ValueError:  # the full pass will name the first bad row
         return False
     return sample.nobs > 2 * source.schema.p + 2 and in_float64(sample, least=LEAST_EIGENVALUE / 10) is None

@@ -22,16 +22,21 @@ _CALL_PRODUCTS = 1 << 27
 
 
 def refine(
-    sums: Sums, solve: Callable[[np.ndarray], np.ndarray], problems: np.ndarray, digits: int
+    sums: Sums,
+    means: np.ndarray,
+    solve: Callable[[np.ndarray], np.ndarray],
+    problems: np.ndarray,
+    digits: int,
 ) -> np.ndarray:
     """Regress new columns on the predictors, and return the slopes. All is on the scales of the sums.
 
+    means : of the columns, high and low parts.
     solve : from rows b to rows z, where X'X z is roughly b.
     problems : (2, count, rows + 2), high and low parts. Each is a column's products with the first `rows`
         columns of the sums, its square, and its mean. They become those of its residual.
     """
     p, (count, width) = sums.schema.p, problems.shape[1:]
-    norms, means = np.sqrt(sums.scaled_squares[:p]), sums.columns[MEAN : MEAN + 2, None].copy()
+    norms, means = np.sqrt(sums.scaled_squares[:p]), means[:, None].copy()
     slopes, steps, goal = np.zeros((count, p)), buffers.zeros((2, count, p)), None
     for _ in range(_MOST_STEPS):
         step = solve(problems[0, :, :p])
@@ -80,7 +85,7 @@ def exact_influence(
         problems[:, row, SQUARE] = float(square), float(square - Fraction(float(square)))
 
     U = factor.U / scales[:, None]
-    slopes = refine(about, lambda b: b @ U @ U.T, problems, digits=26)
+    slopes = refine(about, columns[MEAN : MEAN + 2], lambda b: b @ U @ U.T, problems, digits=26)
     uncentred = np.sqrt(sums.scaled_squares + sums.columns[MEAN, -1] * sums.columns[MEAN, :-1] ** 2)
     stored = np.minimum(sums.columns[ROUNDING, :-1], ARITHMETIC) * uncentred
     noise = abs(slopes) @ (stored + 4 * ARITHMETIC * np.sqrt(about.scaled_squares))[:p]

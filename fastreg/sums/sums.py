@@ -118,6 +118,10 @@ class Sums:
         ours, theirs = (np.stack([sums.means, sums.norms / sums.root_weight]) for sums in (self, other))
         return np.allclose(ours, theirs, rtol=1e-14, atol=1e-9 * ours[1])
 
+    def finished(self) -> Sums:
+        """Sums by key become these once all rows are added."""
+        return self
+
     def copy(self) -> Sums:
         return _copied(self.schema, self.cross, self.columns, self.tally, self.extended)
 
@@ -238,10 +242,6 @@ class Sums:
         )
         cross = read_array(record, "cross", 2, m, schema.p + 1)
         return cls(schema, cross, columns, tally, read_value(record, "extended", bool))
-
-
-def absorb_each(totals: list[Sums], more: list[Sums]) -> list[Sums]:
-    return list(map(Sums.absorb, totals, more))
 
 
 def _copied(schema: Schema, cross: np.ndarray, columns: np.ndarray, tally: Tally, extended: bool) -> Sums:

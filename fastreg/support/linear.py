@@ -1,16 +1,6 @@
 """Small NumPy helpers."""
 
-import functools
-import threading
-from typing import TYPE_CHECKING
-
 import numpy as np
-
-if TYPE_CHECKING:
-    from threadpoolctl import ThreadpoolController
-
-_QUIET_SIZES = range(40, 800)
-_limiting = threading.Lock()  # the limit is for the whole process, so only one thread may set and restore it
 
 
 def norm(values: np.ndarray, axis: int) -> np.ndarray:
@@ -34,21 +24,3 @@ def frozen(values: np.ndarray) -> np.ndarray:
     values = values.view()
     values.flags.writeable = False
     return values
-
-
-@functools.cache
-def _blas() -> "ThreadpoolController":
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas")
-
-
-def singular_values(matrix: np.ndarray) -> np.ndarray:
-    """On one thread where that costs little, since BLAS's others spin afterwards and slow the next fit."""
-    if len(matrix) not in _QUIET_SIZES or not _limiting.acquire(blocking=False):
-        return np.linalg.svd(matrix, compute_uv=False)
-    try:
-        with _blas().limit(limits=1):
-            return np.linalg.svd(matrix, compute_uv=False)
-    finally:
-        _limiting.release()

@@ -15,8 +15,8 @@ from fastreg.estimators.solvers.problem import Problem, as_start
 from fastreg.kernels import buffers
 from fastreg.kernels.descent import descend
 from fastreg.sums.factor import Factor
+from fastreg.support.blas import singular_values
 from fastreg.support.checks import check_count, check_positive
-from fastreg.support.linear import singular_values
 from fastreg.support.messages import warn
 
 _ALL_KEPT = 2000  # iterations recorded one by one; after that, records are 1% apart

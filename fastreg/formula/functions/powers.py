@@ -32,7 +32,7 @@ def measure_powers(name: str, degree: int = 1, centre: float = 0.0, unit: float 
     def sum_chunk(x: np.ndarray, chunk: Chunk) -> Sums:
         columns = np.cumprod(np.broadcast_to((x - centre) / unit, (degree, len(x))), axis=0).T
         batch = Batch(schema, chunk.rows, (columns,), drop=True, start=chunk.start, locate=chunk.locate)
-        return sum_batch(batch, extended=True)
+        return sum_batch(batch, extended=True).finished()
 
     sums = yield from one_pass(sum_chunk, Sums.absorb)
     if sums.nobs < 2:
