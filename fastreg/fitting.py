@@ -25,6 +25,7 @@ from fastreg.sources.encoders import ArrayEncoder, FormulaEncoder
 from fastreg.sources.modelled import measure_formula
 from fastreg.sums.precision import measure
 from fastreg.sums.sums import Sums
+from fastreg.support.blas import quietly
 from fastreg.support.checks import check_number
 from fastreg.support.messages import listing, warn
 from fastreg.support.threads import limited
@@ -174,7 +175,8 @@ def _fitted(
     _warn_of_collinearity(encoder, estimate)
     if errors is None or source is None or estimate.obstacle:
         return Fit(Model(encoder, estimator, estimate))
-    return Fit(Model(encoder, estimator, estimate, errors.compute(source, estimate)))
+    with quietly(sums.schema.p):
+        return Fit(Model(encoder, estimator, estimate, errors.compute(source, estimate)))
 
 
 def _no_rows(sums: Sums) -> str:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg.data.columns import Column, is_missing, take
+from fastreg.data.columns import Column, is_missing, may_have_gaps, take
 from fastreg.data.schema import Schema
 from fastreg.data.sparse import Block, Blocks, Sparse, width_of
 
@@ -70,7 +70,7 @@ def with_keys(batch: Batch, keys: tuple[Column, ...], names: tuple[str, ...]) ->
     """A row with no label for one of the keys is incomplete, like any other."""
     Y = batch.Y
     for name, key in zip(names, keys, strict=True):
-        if (missing := is_missing(key)).any():
+        if may_have_gaps(key) and (missing := is_missing(key)).any():
             if not batch.drop:
                 where = batch.locate(batch.start + int(missing.argmax()))
                 raise ValueError(

@@ -52,9 +52,14 @@ class Texts(Sequence[str]):
         return len(self.offsets) - 1
 
     def __getitem__(self, index: int) -> str:  # type: ignore[override]
-        return (
-            self.data[self.offsets[index] : self.offsets[index + 1]].tobytes().decode(errors="surrogatepass")
+        return self.take(np.array([range(len(self))[index]]))[0]
+
+    def take(self, places: np.ndarray) -> list[str]:
+        data, bounds = (
+            self.data.data,
+            zip(self.offsets[places].tolist(), self.offsets[1:][places].tolist(), strict=True),
         )
+        return [str(data[start:stop], "utf-8", "surrogatepass") for start, stop in bounds]
 
 
 # They may repeat, and need not all be used. An array holds numbers.
@@ -123,6 +128,15 @@ def with_gaps(filled: np.ndarray, missing: np.ndarray) -> Column:
     return LongIntegers(np.where(missing, MISSING_CODE, codes), levels.tolist())
 
 
+def may_have_gaps(column: Column) -> bool:
+    """Quicker than finding them."""
+    if isinstance(column, Labels):
+        return bool(column.codes.min(initial=0) < 0)
+    if column.dtype.kind == "f":
+        return bool(np.isnan(column.min(initial=0)))
+    return column.dtype.kind not in "iub"
+
+
 def is_missing(column: Column) -> np.ndarray:
     if isinstance(column, Labels):
         return column.codes < 0
@@ -131,7 +145,9 @@ def is_missing(column: Column) -> np.ndarray:
 
 
 def _has_text(levels: Levels) -> bool:
-    return not isinstance(levels, np.ndarray) and any(isinstance(level, str) for level in levels)
+    if isinstance(levels, Texts | np.ndarray):
+        return isinstance(levels, Texts)
+    return any(isinstance(level, str) for level in levels)
 
 
 def kind_of(column: Column) -> str | None:

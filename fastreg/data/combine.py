@@ -15,6 +15,7 @@ from fastreg.kernels import buffers, by_key, row_major, sparse_rows
 from fastreg.kernels import rows as kernels
 from fastreg.kernels.rows import SPARE_COLUMNS, STRIP, SUMS
 from fastreg.kernels.simd.prefetch import line_list
+from fastreg.support.blas import product
 from fastreg.support.linear import lower_root
 from fastreg.support.threads import checkpoint
 
@@ -146,7 +147,7 @@ class _SparseMap:
             if self._quadratic is None:
                 M, root = self.to_square.M, lower_root(self.to_square.M.T).T
                 of_dense = RowMap(root, self.to_square.shift, squared=len(root))
-                self._quadratic = of_dense, self.table @ M, self.table @ self.table.T
+                self._quadratic = of_dense, product(self.table, M), product(self.table, self.table.T)
             return self._quadratic
 
 
@@ -160,7 +161,7 @@ def sum_by_key(
     p = batch.schema.p
     height, totals = (
         _height(batch.rows, p),
-        buffers.zeros((keys + 1, len(factors), by_key.padded_width(p + 1))),
+        buffers.aligned_zeros(keys + 1, len(factors), by_key.padded_width(p + 1)),
     )
     work = buffers.zeros((p + 2 + by_key.SPARE_COLUMNS) * (height + 8))
     lines = line_list(batch.rows, height, p)

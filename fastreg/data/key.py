@@ -162,11 +162,12 @@ class Key:
     def _texts(self, data: np.ndarray, starts: np.ndarray, stops: np.ndarray, *, adding: bool) -> np.ndarray:
         codes = buffers.empty(len(starts), np.int32)
         for top in range(0, len(starts), _STEP):
-            first, last = (bounds[top : top + _STEP].astype(np.int64) for bounds in (starts, stops))
+            bounds = buffers.empty((3, min(_STEP, len(starts) - top)), np.int64)
+            bounds[0], bounds[1] = starts[top : top + _STEP], stops[top : top + _STEP]
             if adding:
-                self._reserve(len(first), int((last - first).sum()) + len(first))
+                self._reserve(bounds.shape[1], int(bounds[1].sum() - bounds[0].sum()) + bounds.shape[1])
             self._count = keys.number_texts(
-                self._table, self._count, data.ctypes.data, first, last, adding, codes[top:]
+                self._table, self._count, data.ctypes.data, bounds, adding, codes[top:]
             )
         return codes
 
@@ -224,7 +225,8 @@ def grown(array: np.ndarray, used: int, needed: int) -> np.ndarray:
     """With room for `needed` rows, which are zeros past `used`. It doubles, so growing takes linear time."""
     if needed <= len(array):
         return array
-    larger = buffers.zeros((max(needed, 2 * len(array)), *array.shape[1:]), array.dtype)
+    shape = (max(needed, 2 * len(array)), *array.shape[1:])
+    larger = buffers.aligned_zeros(*shape) if array.dtype == float else buffers.zeros(shape, array.dtype)
     larger[:used] = array[:used]
     return larger
 
@@ -258,6 +260,8 @@ def as_labels(column: Column) -> Labels:
 
 def level_values(levels: Levels, places: np.ndarray) -> list[object]:
     """Some of the levels, as Python's values."""
+    if isinstance(levels, Texts):
+        return [*levels.take(places)]
     if not isinstance(levels, np.ndarray):
         return [levels[place] for place in places.tolist()]
     values = levels.take(places)

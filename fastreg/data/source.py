@@ -12,6 +12,7 @@ NO_ROWS = "The data has no rows. X and y need at least one."
 ONE_BATCH = 1 << 19  # values; a batch must repay waking a thread
 # The usual least and most values in a batch. Separate columns take longer to hand over than one matrix does.
 MATRIX_VIEWS, COLUMN_VIEWS, COPIES = (1 << 18, 1 << 22), (1 << 20, 1 << 21), (1 << 18, 1 << 19)
+KEYED_VIEWS = (1 << 21, 1 << 22)  # each batch numbers its labels, and has its own sums by key to merge
 
 
 class Sparsity(NamedTuple):

@@ -11,12 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastreg.kernels import buffers
 from fastreg.kernels.buffers import for_kernels
+from fastreg.kernels.sparse import Entries, interleave
 
 NO_COLUMN = -1  # the index of an entry that has no column, such as a reference level's
-Entries = tuple[
-    np.ndarray, np.ndarray, np.ndarray
-]  # starts, index and values, of the types that kernels take
 _ONES = np.empty(0)
 
 
@@ -40,8 +39,13 @@ class Sparse:
     def regular(cls, width: int, index: np.ndarray, values: np.ndarray | None) -> Sparse:
         """From arrays of (rows, entries in each)."""
         rows, per_row = index.shape
-        starts = np.arange(0, (rows + 1) * per_row, per_row)
-        return cls(width, starts, index.ravel(), None if values is None else values.ravel(), per_row)
+        return cls(
+            width,
+            np.arange(0, (rows + 1) * per_row, per_row),
+            index.ravel(),
+            None if values is None else values.ravel(),
+            per_row,
+        )
 
     def __getitem__(self, rows: slice | np.ndarray) -> Sparse:
         picked: slice | np.ndarray
@@ -141,11 +145,11 @@ def split(blocks: Blocks) -> Split:
 def _joined(parts: list[Sparse], firsts: list[int]) -> Sparse:
     """Several blocks come only from a formula, whose blocks are regular."""
     rows, places = parts[0].shape[0], list(accumulate((part.per_row for part in parts), initial=0))
-    index = np.empty((rows, places[-1]), np.int32)
-    values = None if all(part.values is None for part in parts) else np.ones(index.shape)
+    index, has_values = (
+        buffers.empty((rows, places[-1]), np.int32),
+        any(part.values is not None for part in parts),
+    )
+    values = buffers.empty((rows if has_values else 0, places[-1]))
     for part, first, place in zip(parts, firsts, places, strict=False):
-        own, shape = slice(place, place + part.per_row), (rows, part.per_row)
-        index[:, own] = (part.index + np.int32(first) * (part.index != NO_COLUMN)).reshape(shape)
-        if values is not None and part.values is not None:
-            values[:, own] = part.values.reshape(shape)
-    return Sparse.regular(firsts[-1], index, values)
+        interleave(part.entries, first, place, index, values)
+    return Sparse.regular(firsts[-1], index, values if has_values else None)

@@ -8,7 +8,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fastreg.data.batch import Batch, with_keys
-from fastreg.data.columns import Chunk, Column, Labels, as_numbers, is_missing, rounding_of, take
+from fastreg.data.columns import (
+    Chunk,
+    Column,
+    Labels,
+    as_numbers,
+    is_missing,
+    may_have_gaps,
+    rounding_of,
+    take,
+)
 from fastreg.data.key import as_labels, level_values, number_text
 from fastreg.data.sparse import NO_COLUMN, Block, Blocks, Sparse
 from fastreg.formula.errors import UnseenLevelError
@@ -52,7 +61,7 @@ def encode_chunk(design: Design, chunk: Chunk, *, observed: bool, drop: bool) ->
 def complete_rows(columns: Sequence[Column | None], rows: int) -> np.ndarray:
     complete = np.ones(rows, bool)
     for column in columns:
-        if column is not None:
+        if column is not None and may_have_gaps(column):
             complete &= ~is_missing(column)
     return complete
 

@@ -45,7 +45,7 @@ def present_levels(column: Column, rows: np.ndarray) -> Found:
     places = np.empty(len(key), labels.codes.dtype)
     places[codes] = labels.codes
     values = level_values(labels.levels, places)
-    texts = list(map(label_text, values))
+    texts = [value if type(value) is str else label_text(value) for value in values]
     declared = [(labels.levels, dict(zip(texts, places.tolist(), strict=True)))] if labels.declared else []
     return Found(dict(zip(texts, values, strict=True)), declared)
 

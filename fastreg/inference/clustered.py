@@ -18,6 +18,7 @@ from fastreg.inference import leverage
 from fastreg.inference.covariance import Covariance, finished_roots, noise_of, residual_units
 from fastreg.sums.accumulate import Partial, absorb, sum_batch
 from fastreg.sums.roots import root_about
+from fastreg.support.blas import product
 from fastreg.support.linear import lower_root, norm
 
 _NEARLY_SINGULAR = 1e-4  # a root's diagonal is near 1 where the errors are near the classical ones
@@ -89,12 +90,12 @@ def _roots(totals: Totals, estimate: Estimate) -> tuple[list[np.ndarray], np.nda
     for response in range(estimate.sums.schema.k):
         rows = totals.rows(response)
         if rows.rows <= _FEW_CLUSTERS * len(whitening):
-            whitened = whitening @ dense(rows.X).T
+            whitened = product(whitening, dense(rows.X).T)
             roots.append(whitened if rows.rows <= len(whitening) else lower_root(whitened))
             imbalance.append(whitened.sum(axis=1))
         else:
             root, overall = _root_of_rows(rows)
-            roots.append(whitening @ root)
+            roots.append(product(whitening, root))
             imbalance.append(whitening @ overall)
     return roots, np.array(imbalance)
 
@@ -114,7 +115,7 @@ def _coordinates(estimate: Estimate) -> np.ndarray:
 def _is_nearly_singular(root: np.ndarray, imbalance: np.ndarray, estimate: Estimate) -> bool:
     used = root[_coordinates(estimate)]
     try:
-        least = np.linalg.cholesky(used @ used.T).diagonal().min(initial=1.0)
+        least = np.linalg.cholesky(product(used, used.T)).diagonal().min(initial=1.0)
     except np.linalg.LinAlgError:
         return True
     return bool(

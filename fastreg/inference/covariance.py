@@ -8,6 +8,7 @@ import numpy as np
 
 from fastreg.data.source import Source
 from fastreg.estimators.estimate import Estimate
+from fastreg.support.blas import product
 from fastreg.support.linear import lower_root, norm
 from fastreg.support.records import Record, read_array, read_optional, read_value, require
 
@@ -37,8 +38,9 @@ class Covariance(NamedTuple):
         lengths = norm(combinations, 1)
         if self.roots is None:
             return lengths[:, None]
-        unseen = None if self.blind is None else norm(combinations @ self.blind, 1)
-        return self.vetted(norm(combinations @ self.roots, 2), lengths, unseen).T
+        unseen = None if self.blind is None else norm(product(combinations, self.blind), 1)
+        errors = np.array([norm(product(combinations, root), 1) for root in self.roots])
+        return self.vetted(errors, lengths, unseen).T
 
     def vetted(self, errors: np.ndarray, lengths: np.ndarray, unseen: np.ndarray | None) -> np.ndarray:
         """Errors (k, rows), with NaN for those that residuals cannot tell.

@@ -13,8 +13,11 @@ from fastreg.estimators.estimate import Estimate
 from fastreg.estimators.maps import Maps
 from fastreg.inference import leverage
 from fastreg.inference.covariance import Covariance, finished_roots, noise_of, residual_units
+from fastreg.kernels.buffers import for_kernels
+from fastreg.kernels.scores import square_scores
 from fastreg.sums.accumulate import Partial, absorb, sum_batch
 from fastreg.sums.roots import root_about
+from fastreg.support.blas import product
 
 _POWERS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}  # of 1 - leverage, which divides a squared residual
 HC_KINDS = tuple(_POWERS)
@@ -53,23 +56,20 @@ def _roots(
         root = root_about(meat.finished(), maps.shift)
         if root is None:
             return _roots(source, estimate, power, extended=True)
-        roots.append(maps.whitening @ root)
+        roots.append(product(maps.whitening, root))
     return roots, pieces
 
 
 def _meat(maps: Maps, units: np.ndarray, power: int, batch: Batch, *, extended: bool) -> _Meat:
     hat, scores = maps.leverage_and_residuals(batch)
     pieces = leverage.set_aside(batch, hat, scores)
-    with np.errstate(all="ignore"):
-        scores *= 1 / units
-        if batch.weights is not None:
-            scores *= batch.dense_weights()
-        scores *= scores
-        room = np.subtract(1, hat, out=hat) if power else hat
-        for _ in range(power):
-            scores /= room
-    predictors = batch._replace(schema=batch.schema._replace(k=0), Y=(), drop=True)
-    return [sum_batch(predictors._replace(weights=weights), extended=extended) for weights in scores], pieces
+    weights = np.empty(0) if batch.weights is None else for_kernels(batch.dense_weights(), np.float64)
+    sums = []
+    for own, unit in zip(scores, units[:, 0], strict=True):
+        incomplete = square_scores(own, unit, weights, hat, power, leverage.FAR)
+        weighted = batch._replace(schema=batch.schema._replace(k=0), Y=(), weights=own, drop=incomplete > 0)
+        sums.append(sum_batch(weighted, extended=extended))
+    return sums, pieces
 
 
 def _merge(total: _Meat, more: _Meat) -> _Meat:

@@ -13,7 +13,7 @@ from fastreg.sums.precision import measure_extended
 from fastreg.sums.refine import exact_influence
 from fastreg.sums.sums import Sums
 
-_NEAR = 1e-3  # so there is at most about one such row for each parameter
+FAR = 0.999  # at most about one row for each parameter has more leverage
 
 
 class FarRows(NamedTuple):
@@ -24,12 +24,12 @@ class FarRows(NamedTuple):
 
 
 def is_far(leverage: np.ndarray) -> np.ndarray:
-    return (leverage > 1 - _NEAR) & (leverage < 1 + _NEAR)
+    return (leverage > FAR) & (leverage < 2 - FAR)
 
 
 def set_aside(batch: Batch, leverage: np.ndarray, residuals: np.ndarray) -> list[Batch]:
     """A copy of the far rows, if there are any. Their residuals become NaN, as if they were left out."""
-    rows = np.flatnonzero(leverage > 1 - _NEAR)
+    rows = np.flatnonzero(leverage > FAR)
     rows = rows[is_far(leverage[rows]) & ~np.isnan(residuals[0, rows])]
     if not len(rows):
         return []

@@ -8,7 +8,7 @@ from numba import types
 
 from fastreg.kernels.packing import first_line, pack
 from fastreg.kernels.simd.policy import LANES, kernel
-from fastreg.kernels.simd.prefetch import Ahead, list_lines, next_panel, prefetcher
+from fastreg.kernels.simd.prefetch import LINE, Ahead, fetch_line, list_lines, next_panel, prefetcher
 from fastreg.kernels.simd.vector import (
     I32,
     I64,
@@ -21,6 +21,7 @@ from fastreg.kernels.simd.vector import (
     transposed,
 )
 
+_ROWS_AHEAD = 16  # totals of many keys miss the cache
 SPARE_COLUMNS = 2 + LANES  # in the panel: the ones, alignment, and padding to whole vectors
 
 
@@ -39,7 +40,13 @@ def _scatter(
         fetch(2)
         rows = transposed([(panel + (j + c) * pitch + r).load(LANES) for c in range(LANES)])
         for i, row in enumerate(rows):
-            target = totals + codes.skip((r + i) * 4).load(element=I32).convert("sext", I64) * width + j
+            target, later = (
+                totals
+                + codes.skip((r + (i + ahead_by)) * 4).load(element=I32).convert("sext", I64) * width
+                + j
+                for ahead_by in (0, _ROWS_AHEAD)
+            )
+            later.prefetch(near=True)
             target.store(multiply_add(row, (factors + r + i).load(), target.load(LANES)))
     return cursor.value
 
@@ -81,6 +88,9 @@ def add_by_key(
 @kernel
 def add_rows(totals: np.ndarray, places: np.ndarray, more: np.ndarray) -> None:
     for i in range(len(places)):
+        later = places[min(i + _ROWS_AHEAD, len(places) - 1)] * totals.strides[0]
+        for offset in range(0, totals.strides[0], LINE):
+            fetch_line(totals, later + offset)
         target, source = totals[places[i]], more[i]
         for j in range(len(source)):
             target[j] += source[j]

@@ -31,7 +31,7 @@ from fastreg.kernels.panels import (
 )
 from fastreg.kernels.scans import extent, weigh, weighted_dot
 from fastreg.kernels.simd.double_double import dd_add, dd_divide
-from fastreg.kernels.simd.policy import helper, kernel
+from fastreg.kernels.simd.policy import helper, inlined, kernel
 from fastreg.kernels.simd.prefetch import list_lines, next_panel
 from fastreg.kernels.tiles import (
     CELL,
@@ -43,11 +43,17 @@ from fastreg.kernels.tiles import (
     multiply_extended,
 )
 
+Span = tuple[int, int, int, int]  # the rows to start and stop at, the batch's rows, and a panel's
+# work, lines, notes, cells, columns and tally. All but the lines start as zeros.
+State = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+
 WEIGHTED, DROP_MISSING, EXTENDED = 1, 2, 4  # options
+FAILED = -1
 SPARE_COLUMNS = 4 * HELD  # in a panel and in `notes`, beyond m
 PADDING = 8  # rows beyond a panel's height, which keep its columns out of each other's cache sets
 
 _BLOCK = 96  # streamed columns that stay in L2 together (bench/test_fit.py, 500 columns)
+_BAND = 32  # rows of the moments that are filled together
 _NEARLY_CONSTANT = 1e-11  # a variance over the squared mean, below which rounding may be all that varies
 
 
@@ -114,11 +120,13 @@ def centre(
     columns[MEAN, m], columns[MEAN + 1, m] = weight
     if weight[0] == 0:
         return False
+    for top in range(0, m, _BAND):  # a slab runs down the rows, and `cross` along them
+        for j in range(min(top + _BAND, p)):
+            slab, lane = (j + 1) // HELD, (j + 1) % HELD
+            for i in range(max(top, j + 1), min(top + _BAND, m)):
+                cross[0, i, j], cross[1, i, j] = cells[slab, i + 1, lane], cells[slab, i + 1, HELD + lane]
     for i in range(m):
         own = min(i, p)
-        for j in range(own):
-            slab, lane = (j + 1) // HELD, (j + 1) % HELD
-            cross[0, i, j], cross[1, i, j] = cells[slab, i + 1, lane], cells[slab, i + 1, HELD + lane]
         slab, lane = min((i + 1) // HELD, cells.shape[0] - 1), (i + 1) % HELD
         cross[0, i, own], cross[1, i, own] = cells[slab, i + 1, lane], cells[slab, i + 1, HELD + lane]
         columns[SPREAD, i] = cross[0, i, own]
@@ -175,46 +183,50 @@ def _in_range(panel: Panel, length: int, extended: bool, cells: np.ndarray) -> b
     return True
 
 
-@kernel
-def accumulate(
-    blocks: int,
-    span: tuple[int, int, int, int],
-    options: int,
-    work: np.ndarray,
-    lines: np.ndarray,
-    notes: np.ndarray,
-    cells: np.ndarray,
-    columns: np.ndarray,
-    tally: np.ndarray,
-) -> bool:
-    """Add some of a batch's rows to the cells and the tally.
-
-    span : (start, stop, the batch's rows, a panel's rows). The call that starts at 0 surveys the batch.
-
-    All arrays start as zeros. Returns False on a value that is not finite, a negative weight, or (in float64)
-    a magnitude that needs scaling.
-    """
-    start, stop, rows, height = span
-    m, pitch, extended = cells.shape[1] - 1, height + PADDING, options & EXTENDED != 0
+@inlined
+def open_panel(blocks: int, span: Span, options: int, state: State) -> tuple[Panel, bool]:
+    """A panel that is ready for a pass. The call that starts at row 0 surveys the batch, which may fail."""
+    (start, _, rows, height), (work, lines, notes, cells, columns, tally) = span, state
+    m, pitch, sound = cells.shape[1] - 1, height + PADDING, True
     panel = (work[first_line(work, 0) :], pitch, m, (m + 1) * pitch if options & WEIGHTED else 0)
-    listed, cursor, pace = list_lines(blocks, start, height, lines), 0, 0
     if start == 0:
         tally[LIGHTEST] = math.inf if options & WEIGHTED else 1.0
-        if not _find_origin(panel, blocks, rows, options, lines, notes, columns):
-            return False
+        sound = _find_origin(panel, blocks, rows, options, lines, notes, columns)
     begin(panel)
-    for top in range(start, stop, height):
-        count, pace = min(height, stop - top), next_panel(lines, listed, cursor, pace)
-        drop = options & DROP_MISSING != 0
-        length, cursor, dropped = fill(panel, blocks, top, count, notes[SHIFT], (lines, pace), drop)
-        tally[DROPPED] += dropped
-        if not options & WEIGHTED:
-            tally[COUNT] += count - dropped
-        elif not count_weights(panel, length, tally):
+    return panel, sound
+
+
+@inlined
+def add_panel(panel: Panel, blocks: int, top: int, count: int, options: int, state: State, pace: int) -> int:
+    """Add `count` rows, which stay in the panel. Returns the prefetch cursor, or FAILED."""
+    (_, lines, notes, cells, columns, tally), extended = state, options & EXTENDED != 0
+    length, cursor, dropped = fill(
+        panel, blocks, top, count, notes[SHIFT], (lines, pace), options & DROP_MISSING != 0
+    )
+    tally[DROPPED] += dropped
+    if not options & WEIGHTED:
+        tally[COUNT] += count - dropped
+    elif not count_weights(panel, length, tally):
+        return FAILED
+    if extended:
+        rescale(panel, length, columns)
+    cursor = _multiply_panel(panel, length, extended, cells, notes[NORM], (lines, cursor, pace))
+    return cursor if _in_range(panel, length, extended, cells) else FAILED
+
+
+@kernel
+def accumulate(blocks: int, span: Span, options: int, state: State) -> bool:
+    """Add some of a batch's rows to the cells and the tally.
+
+    Returns False on a value that is not finite, a negative weight, or (in float64) a magnitude that needs
+    scaling.
+    """
+    (start, stop, _, height), lines = span, state[1]
+    listed, cursor, pace = list_lines(blocks, start, height, lines), 0, 0
+    panel, sound = open_panel(blocks, span, options, state)
+    for top in range(start, stop if sound else start, height):
+        pace = next_panel(lines, listed, cursor, pace)
+        cursor = add_panel(panel, blocks, top, min(height, stop - top), options, state, pace)
+        if cursor == FAILED:
             return False
-        if extended:
-            rescale(panel, length, columns)
-        cursor = _multiply_panel(panel, length, extended, cells, notes[NORM], (lines, cursor, pace))
-        if not _in_range(panel, length, extended, cells):
-            return False
-    return True
+    return sound

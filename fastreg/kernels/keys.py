@@ -10,13 +10,15 @@ The caller makes room for all that a call could add. If `adding` is off, a new l
 import numpy as np
 from numba import types
 
-from fastreg.kernels.simd.policy import helper, kernel
+from fastreg.kernels.simd.policy import inlined, kernel
+from fastreg.kernels.simd.prefetch import fetch_line
 from fastreg.kernels.simd.vector import I8, I64, Code, Value, emitted
 
 UNSEEN = -1
 Table = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # slots, tokens, ends, arena
 
 _ODD = -0x61C8864680B583EB  # 2^64 over the golden ratio
+_RUN, _CACHED = 64, 4096  # labels whose entries are fetched together, once the table has too many to cache
 _ZERO, _MINUS = b"0-"
 
 
@@ -38,18 +40,18 @@ def _mix(_: Code, bits: Value) -> Value:
     return bits.apply("xor", bits.apply("lshr", I64(29)).raw)
 
 
-@helper
+@inlined
 def _first_slot(token: int, mask: int) -> int:
     """Neighbouring integers get neighbouring slots, so a range of IDs never collides and stays in cache."""
     return (token + _mix(token & ~mask)) & mask
 
 
-@helper
+@inlined
 def _next_slot(slot: int, token: int, mask: int) -> int:
     return (slot + (_mix(token) | 1)) & mask
 
 
-@helper
+@inlined
 def _find_integer(slots: np.ndarray, tokens: np.ndarray, value: int) -> int:
     """The slot that holds the integer, or else the empty one where it belongs."""
     mask = len(slots) - 1
@@ -59,7 +61,7 @@ def _find_integer(slots: np.ndarray, tokens: np.ndarray, value: int) -> int:
     return slot
 
 
-@helper
+@inlined
 def _tail(address: int, length: int) -> int:
     """A text's last eight bytes, or all of a shorter one."""
     if length >= 8:
@@ -70,7 +72,7 @@ def _tail(address: int, length: int) -> int:
     return bits
 
 
-@helper
+@inlined
 def _hash(address: int, length: int) -> int:
     bits = length * _ODD
     for at in range(0, length - 8, 8):
@@ -78,7 +80,7 @@ def _hash(address: int, length: int) -> int:
     return _mix(bits ^ _tail(address, length))
 
 
-@helper
+@inlined
 def _same(first: int, second: int, length: int) -> bool:
     """For texts of one length and one hash. Mixing loses nothing, so their tails agree if the rest does."""
     differ = 0
@@ -87,7 +89,7 @@ def _same(first: int, second: int, length: int) -> bool:
     return differ == 0
 
 
-@helper
+@inlined
 def _spelled_integer(address: int, length: int) -> tuple[bool, int]:
     """Whether the text is an int64 as Python prints it, and which."""
     negative = length > 1 and _byte(address) == _MINUS
@@ -103,7 +105,7 @@ def _spelled_integer(address: int, length: int) -> tuple[bool, int]:
     return negative or value > -(2**63), value if negative else -value
 
 
-@helper
+@inlined
 def _number_integer(table: Table, count: int, value: int, adding: bool) -> int:
     slots, tokens, ends, _ = table
     slot = _find_integer(slots, tokens, value)
@@ -112,13 +114,13 @@ def _number_integer(table: Table, count: int, value: int, adding: bool) -> int:
     return slots[slot] - 1
 
 
-@helper
-def _number_text(table: Table, count: int, address: int, length: int, adding: bool) -> int:
+@inlined
+def _number_text(table: Table, count: int, token: int, address: int, length: int, adding: bool) -> int:
     is_integer, value = _spelled_integer(address, length)
     if is_integer:
         return _number_integer(table, count, value, adding)
     slots, tokens, ends, arena = table
-    token, mask = _hash(address, length), len(slots) - 1
+    mask = len(slots) - 1
     slot = _first_slot(token, mask)
     while slots[slot]:
         code = -1 - slots[slot]
@@ -135,29 +137,48 @@ def _number_text(table: Table, count: int, address: int, length: int, adding: bo
     return count
 
 
+@inlined
+def _fetch_entries(table: Table, wanted: np.ndarray) -> None:
+    """For these tokens."""
+    slots, tokens, ends, _ = table
+    mask = len(slots) - 1
+    for token in wanted:
+        fetch_line(slots, 4 * _first_slot(token, mask))
+    for token in wanted:
+        slot = slots[np.uint64(_first_slot(token, mask))]
+        fetch_line(tokens, 8 * abs(slot) - 8)
+        fetch_line(ends, 8 * max(0, -1 - slot))
+
+
 @kernel
 def number_integers(table: Table, count: int, values: np.ndarray, adding: bool, codes: np.ndarray) -> int:
     """Write each value's code, and return the new count."""
-    for r in range(len(values)):
-        codes[r] = _number_integer(table, count, values[r], adding)
-        count += codes[r] == count
+    for top in range(0, len(values), _RUN):
+        if count > _CACHED:
+            _fetch_entries(table, values[top : top + _RUN])
+        for r in range(np.uint64(top), np.uint64(min(top + _RUN, len(values)))):
+            code = codes[r] = _number_integer(table, count, values[r], adding)
+            count += code == count
     return count
 
 
 @kernel
 def number_texts(
-    table: Table,
-    count: int,
-    address: int,
-    starts: np.ndarray,
-    stops: np.ndarray,
-    adding: bool,
-    codes: np.ndarray,
+    table: Table, count: int, address: int, bounds: np.ndarray, adding: bool, codes: np.ndarray
 ) -> int:
-    """The same for the texts that lie between `starts` and `stops`, counted in bytes from `address`."""
-    for r in range(len(starts)):
-        codes[r] = _number_text(table, count, address + starts[r], stops[r] - starts[r], adding)
-        count += codes[r] == count
+    """The same for texts. `bounds` has their starts and stops in bytes from `address`, and a spare row."""
+    starts, stops, hashes = bounds[0], bounds[1], bounds[2]
+    for top in range(0, len(starts), _RUN):
+        first, last = np.uint64(top), np.uint64(min(top + _RUN, len(starts)))
+        for r in range(first, last):
+            hashes[r] = _hash(address + starts[r], stops[r] - starts[r])
+        if count > _CACHED:
+            _fetch_entries(table, hashes[top : top + _RUN])
+        for r in range(first, last):
+            code = codes[r] = _number_text(
+                table, count, hashes[r], address + starts[r], stops[r] - starts[r], adding
+            )
+            count += code == count
     return count
 
 

@@ -7,16 +7,26 @@ pairs : (2, cells), high and low parts. Column j's product with an earlier colum
 """
 
 import numpy as np
+from numba import types
 
-from fastreg.kernels.packing import first_line
-from fastreg.kernels.panels import begin, fill
-from fastreg.kernels.simd.double_double import Pair, Run, dd_add_scaled, dd_multiply, two_product, two_sum
+from fastreg.kernels.gram import FAILED, Span, State, add_panel, open_panel
+from fastreg.kernels.simd.double_double import (
+    PAIR,
+    Pair,
+    Run,
+    dd_add_scaled,
+    dd_multiply,
+    two_product,
+    two_sum,
+)
 from fastreg.kernels.simd.policy import LANES, helper, kernel
-from fastreg.kernels.simd.prefetch import list_lines, next_panel
+from fastreg.kernels.simd.prefetch import Ahead, fetch_line, list_lines, next_panel, prefetcher
 from fastreg.kernels.simd.vector import Code, Pointer, Value, Values, Variable, emitted, fused, transposed
 
 Entries = tuple[np.ndarray, np.ndarray, np.ndarray]
-WEIGHTED, DROP_MISSING, COMPENSATED = 1, 2, 4  # options; the last keeps the low parts of the pairs
+COMPENSATED, ONES = 1, 2  # extras: to keep the low parts of the pairs, and to fill the last row of the totals
+RUN = 64  # rows that are transposed together, and stay in L1
+_CACHED_PAIRS, _ROWS_AHEAD = 1 << 17, 2  # a larger table is prefetched (bench/test_sparse.py)
 
 
 @emitted()
@@ -55,16 +65,26 @@ def _add_row(
         low.store(total[1])
 
 
+@emitted(PAIR)
+def _exact_product(_: Code, a: Value, b: Value) -> Pair:
+    return two_product(a, b)
+
+
+@emitted(types.int64)
+def _fetch_next_panel(code: Code, ahead: Ahead) -> Value:
+    cursor, fetch = prefetcher(code, ahead)
+    fetch(1)
+    return cursor.value
+
+
 @emitted()
-def _add_all_rows(
-    code: Code, target: Run, weights: tuple[Pointer, Value], rows: Pointer, shape: Values
-) -> None:
+def _add_all_rows(code: Code, target: Run, weights: Pointer, rows: Pointer, shape: Values) -> None:
     """target += the weighted sum of the rows. shape: (count, width)."""
-    (totals, plane, at), (panel, first), (count, width) = target, weights, shape
+    (totals, plane, at), (count, width) = target, shape
     with code.loop(0, width, LANES) as j:
         high, low = Variable((totals + at + j).load(LANES)), Variable((totals + at + j + plane).load(LANES))
         with code.loop(0, count) as r:
-            factor = (panel + first + r).load(), code.floats(0)
+            factor = (weights + r).load(), code.floats(0)
             high.value, low.value = _plus_product(
                 (high.value, low.value), factor, (rows + r * width + j).load(LANES)
             )
@@ -87,32 +107,52 @@ def _add_roughly(_: Code, array: Pointer, at: Value, product: Value) -> None:
 
 
 @helper
-def _add_entries(
+def _add_totals(
     entries: Entries,
     top: int,
     weights: np.ndarray,
     rows: np.ndarray,
     marks: np.ndarray,
-    bases: np.ndarray,
     totals: np.ndarray,
-    pairs: np.ndarray,
     counts: np.ndarray,
-    compensated: bool,
-) -> None:
-    starts, index, values = entries
+    ahead: tuple[np.ndarray, int, int],
+) -> int:
+    """Returns the prefetch cursor."""
+    (starts, index, values), (lines, cursor, pace) = entries, ahead
     width, plane, ones = totals.shape[2], totals.shape[1] * totals.shape[2], len(values) == 0
     for r in range(len(weights)):
+        cursor = _fetch_next_panel((lines, cursor, pace))
+        # Places are unsigned, which spares the test for a negative one.
+        for e in range(np.uint64(starts[np.uint64(top + r)]), np.uint64(starts[np.uint64(top + r + 1)])):
+            j, value = np.int64(index[e]), 1.0 if ones else values[e]
+            if j >= 0 and weights[r] != 0:
+                factor = _exact_product(weights[r], value)
+                _add_row((totals, plane, j * width), factor, (rows, r * width), (marks, value), width)
+                counts[np.uint64(j)] += value != 0
+    return cursor
+
+
+@helper
+def _add_pairs(
+    entries: Entries, top: int, weights: np.ndarray, bases: np.ndarray, pairs: np.ndarray, compensated: bool
+) -> None:
+    starts, index, values = entries
+    ones, last = len(values) == 0, len(starts) - 2
+    for r in range(len(weights)):
+        if pairs.shape[1] > _CACHED_PAIRS:
+            later = min(top + r + _ROWS_AHEAD, last)
+            first = np.uint64(starts[later])
+            for e in range(first, np.uint64(starts[later + 1])):
+                base = bases[index[e]]
+                for earlier in range(first, e):
+                    fetch_line(pairs, 8 * (base + index[earlier]))
         if weights[r] == 0:
             continue
-        first = np.uint64(starts[top + r])  # unsigned, which spares the test for a negative index
-        for e in range(first, np.uint64(starts[top + r + 1])):
-            j, value = np.int64(index[e]), 1.0 if ones else values[e]
-            if j < 0:
+        first = np.uint64(starts[top + r])
+        for e in range(first + np.uint64(1), np.uint64(starts[top + r + 1])):
+            if index[e] < 0:
                 continue
-            factor = dd_multiply((weights[r], 0.0), (value, 0.0))
-            _add_row((totals, plane, j * width), factor, (rows, r * width), (marks, value), width)
-            counts[np.uint64(j)] += value != 0
-            base = bases[np.uint64(j)]
+            base, factor = bases[np.uint64(index[e])], _exact_product(weights[r], 1.0 if ones else values[e])
             for earlier in range(first, e):
                 i, other = np.int64(index[earlier]), 1.0 if ones else values[earlier]
                 if i >= 0 and compensated:
@@ -123,41 +163,57 @@ def _add_entries(
 
 @kernel
 def accumulate(
-    blocks: int,
-    span: tuple[int, int, int, int],
-    options: int,
-    shift: np.ndarray,
     entries: Entries,
     bases: np.ndarray,
-    work: np.ndarray,
-    lines: np.ndarray,
-    totals: np.ndarray,
-    pairs: np.ndarray,
-    counts: np.ndarray,
-) -> None:
-    """Add some rows, whose dense columns the Gram kernel has already found to be sound.
+    keyed: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
+    extras: int,
+    blocks: int,
+    span: Span,
+    options: int,
+    state: State,
+) -> bool:
+    """As the Gram kernel for the dense columns, whose panels then serve the sparse ones too.
 
-    span : (start, stop, the dense columns, a panel's rows).
-    work : zeros, with room for two panels of the totals' width and a few columns more.
-    counts : of each column's entries other than 0.
+    keyed : the totals, the pairs, each column's count of entries other than 0, and room for RUN + 1 rows.
     """
-    start, stop, m, height = span
-    pitch, width, plane = height + 8, totals.shape[2], totals.shape[1] * totals.shape[2]
-    marks = work[first_line(work, 0) :]
-    rows, values = marks[width:], marks[width * (height + 1) :]
-    weights = (m + 1) * pitch if options & WEIGHTED else 0
-    panel, marks[m + 1] = (values, pitch, m, weights), 1.0
+    (start, stop, _, height), lines, (totals, pairs, counts, room) = span, state[1], keyed
     listed, cursor, pace = list_lines(blocks, start, height, lines), 0, 0
-    begin(panel)
-    for top in range(start, stop, height):
-        count, pace = min(height, stop - top), next_panel(lines, listed, cursor, pace)
-        length, cursor, _ = fill(panel, blocks, top, count, shift, (lines, pace), options & DROP_MISSING != 0)
-        _to_rows(values, (pitch, length, width), rows)
-        _add_all_rows((totals, plane, plane - width), (values, weights), rows, (count, width))
-        row_weights = values[weights : weights + count]
-        _add_entries(
-            entries, top, row_weights, rows, marks, bases, totals, pairs, counts, options & COMPENSATED != 0
-        )
+    panel, sound = open_panel(blocks, span, options, state)
+    (values, pitch, m, weights), width = panel, totals.shape[2]
+    marks, rows, plane = room[0], room[1:], totals.shape[1] * width
+    marks[m + 1] = 1.0
+    for top in range(start, stop if sound else start, height):
+        pace, count = next_panel(lines, listed, cursor, pace), min(height, stop - top)
+        cursor = add_panel(panel, blocks, top, count, options, state, pace)
+        if cursor == FAILED:
+            return False
+        for first in range(0, count, RUN):
+            run = min(RUN, count - first)
+            row_weights = values[weights + first : weights + first + run]
+            _to_rows(values[first:], (pitch, run, width), rows)
+            if extras & ONES:
+                _add_all_rows((totals, plane, plane - width), row_weights, rows, (run, width))
+            cursor = _add_totals(
+                entries, top + first, row_weights, rows, marks, totals, counts, (lines, cursor, pace)
+            )
+            if pairs.size:
+                _add_pairs(entries, top + first, row_weights, bases, pairs, extras & COMPENSATED != 0)
+    return sound
+
+
+@kernel
+def interleave(entries: Entries, first: int, place: int, index: np.ndarray, values: np.ndarray) -> None:
+    """Put a regular block's entries in each row from `place` on, with its columns numbered from `first`."""
+    _, own_index, own_values = entries
+    per_row = len(own_index) // max(len(index), 1)
+    for e in range(per_row):
+        for r in range(len(index)):
+            j = own_index[np.uint64(r * per_row + e)]
+            index[r, np.uint64(place + e)] = j if j < 0 else j + first
+        for r in range(len(values)):
+            values[r, np.uint64(place + e)] = (
+                own_values[np.uint64(r * per_row + e)] if len(own_values) else 1.0
+            )
 
 
 @kernel

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastreg.data.batch import Batch, row_number, with_keys
 from fastreg.data.schema import MAX_COLUMNS, Schema
-from fastreg.data.source import MATRIX_VIEWS, Slices
+from fastreg.data.source import COPIES, KEYED_VIEWS, MATRIX_VIEWS, Slices
 from fastreg.readers.pairing import row_labels, same_rows
 from fastreg.readers.series import Reader, open_column
 from fastreg.sources.matrices import Matrix, Names, arrays_of, as_matrix, blocks_of, labels_of, names_of
@@ -57,6 +57,7 @@ class Arrays(Slices):
         self.copies = type(matrix) is Matrix or type(response) is Matrix or cluster is not None
         y_shape = None if response is None else response.shape
         if self.copies:
+            self.sizes = COPIES if cluster is None else KEYED_VIEWS
             self.sparsity = matrix.sparsity if isinstance(matrix, Matrix) else None
             labels = {"X": labels_of(matrix), "y": labels_of(response), "weights": labels_of(self.weights)}
             same_rows(labels | {"cluster": row_labels(cluster)})

@@ -14,6 +14,7 @@ from fastreg.data.passes import Witness
 from fastreg.data.source import (
     COLUMN_VIEWS,
     COPIES,
+    KEYED_VIEWS,
     Result,
     Slices,
     Source,
@@ -165,7 +166,7 @@ def _scan(
     """Fold over all the rows. `split` cuts up a frame of so many rows."""
     if isinstance(table, Frame):
         selection = table.select(columns)
-        parts = split(selection.rows) if split else split_rows(selection.rows, 1, len(columns))
+        parts = split(selection.rows) if split else split_rows(selection.rows, 1, len(columns), COLUMN_VIEWS)
         return fold_all(parts, lambda rows: fn(selection.chunk(rows)), merge)
     if witness is not None:
         return witness.fold(partial(_scan, table, None, columns, split=split), _columns_of, fn, merge)
@@ -206,7 +207,9 @@ def _batch_sizes(design: Design) -> tuple[int, int]:
     terms = design.terms
     made = sum(len(term) > 1 or not isinstance(terms.variables[term[0]], Name) for term in terms.terms)
     is_basis = sum(design.widths) > len(design.widths) and not design.levels
-    return COLUMN_VIEWS if 4 * made <= len(terms.terms) and not is_basis else COPIES
+    if 4 * made > len(terms.terms) or is_basis:
+        return COPIES
+    return KEYED_VIEWS if design.levels or design.cluster else COLUMN_VIEWS
 
 
 class _FrameRows(Slices):

@@ -1,5 +1,6 @@
 """From one batch to its sums, in a given precision."""
 
+from collections.abc import Callable
 from functools import reduce
 
 import numpy as np
@@ -12,7 +13,7 @@ from fastreg.kernels.moments import COLUMN_FACTS, ROUNDING, SPREAD
 from fastreg.kernels.simd.policy import LANES
 from fastreg.kernels.simd.prefetch import line_list
 from fastreg.kernels.tiles import CELL, HELD
-from fastreg.sums.keyed import KeyedSums, sum_entries
+from fastreg.sums.keyed import EntryPass, KeyedSums
 from fastreg.sums.rounding import note_rounding, note_sparse_rounding
 from fastreg.sums.sums import Sums, Tally
 from fastreg.support.threads import checkpoint
@@ -33,10 +34,18 @@ def sum_batch(batch: Batch, *, extended: bool) -> Partial:
         return _sum_sparse(batch, extended=extended)
     if batch.schema.k > 4 * _GROUP and not extended and (grouped := _by_groups(batch)):
         return grouped
-    sums, notes = _sum_dense(batch, extended=extended)
-    if sums.extended and batch.weights is not None:
-        return _heavy_and_light(batch, sums, notes) or sums
-    return sums
+    found = _gram_pass(batch, extended=extended)
+    if found is None:
+        return _after_failure(batch, extended=extended)
+    sums, notes = found
+    return (extended and batch.weights is not None and _heavy_and_light(batch, sums, notes)) or sums
+
+
+def _after_failure(batch: Batch, *, extended: bool) -> Partial:
+    raise_on_bad_value(batch)
+    if extended:
+        raise ValueError("The values are too far apart to be summed in float64. Rescale the columns.")
+    return sum_batch(batch, extended=True)
 
 
 def absorb(total: Partial, more: Partial) -> Partial:
@@ -46,8 +55,10 @@ def absorb(total: Partial, more: Partial) -> Partial:
     return total.finished().absorb(more.finished())
 
 
-def _sum_dense(batch: Batch, *, extended: bool, judged: bool = False) -> tuple[Sums, np.ndarray]:
-    """The sums, and the Gram kernel's notes. `judged` asks for the rounding, collinear or not."""
+def _gram_pass(
+    batch: Batch, entries: EntryPass | None = None, *, extended: bool
+) -> tuple[Sums, np.ndarray] | None:
+    """The sums of dense columns, and the kernel's notes. None on a value that the kernel cannot take."""
     p, k, rows = batch.schema.p, batch.schema.k, batch.rows
     m, blocks, weighted = p + k, batch.blocks, batch.weights is not None
     options = gram.EXTENDED * extended + gram.DROP_MISSING * batch.drop + gram.WEIGHTED * weighted
@@ -58,19 +69,21 @@ def _sum_dense(batch: Batch, *, extended: bool, judged: bool = False) -> tuple[S
     work, notes = zeros(room * (height + gram.PADDING)), zeros((panels.NOTES, room))
     lines, cells = line_list(rows, height, m), zeros((p // HELD + 2, m + 1, CELL))
     columns, tally = zeros((COLUMN_FACTS, m + 1)), zeros(panels.TALLIES)
-    step = (_CALL_PRODUCTS // ((m + 1) * (p + 4) * height) + 1) * height
+    kernel: Callable[..., bool] = gram.accumulate
+    products, state = (m + 1) * (p + 4), (work, lines, notes, cells, columns, tally)
+    if entries is not None:
+        kernel, products = entries.kernel, products + entries.products
+    step = (_CALL_PRODUCTS // (products * height) + 1) * height
     for start in range(0, rows or 1, step):
         if start:
             checkpoint()
-        span = start, min(start + step, rows), rows, height
-        if not gram.accumulate(id(blocks), span, options, work, lines, notes, cells, columns, tally):
-            raise_on_bad_value(batch)
-            if extended:
-                raise ValueError("The values are too far apart to be summed in float64. Rescale the columns.")
-            return _sum_dense(batch, extended=True, judged=judged)
+        if not kernel(id(blocks), (start, min(start + step, rows), rows, height), options, state):
+            return None
     cross = zeros((2, m, p + 1))
     # Only a column that is nearly collinear, if just with the intercept, can be aliased for its rounding.
-    if gram.centre(cells, notes[panels.SHIFT], cross, columns, extended) or judged:
+    if gram.centre(cells, notes[panels.SHIFT], cross, columns, extended) or (
+        extended and entries is not None
+    ):
         note_rounding(batch, columns)
     if batch.rounding is not None:
         np.maximum(columns[ROUNDING, :p], batch.rounding, out=columns[ROUNDING, :p])
@@ -80,24 +93,20 @@ def _sum_dense(batch: Batch, *, extended: bool, judged: bool = False) -> tuple[S
 
 
 def _sum_sparse(batch: Batch, *, extended: bool) -> Partial:
-    """The Gram kernel takes the dense columns, and then the sparse kernel meets the same rows."""
     parts = split(batch.X)
-    rows = _dense_part(batch, parts)
-    try:
-        dense_sums, notes = _sum_dense(rows, extended=extended, judged=extended)
-    except ValueError:
-        raise_on_bad_value(batch)  # which knows the columns' names
-        raise
-    keyed = sum_entries(batch.schema, parts, rows, dense_sums, notes[panels.SHIFT])
+    entries = EntryPass(batch, parts, extended=extended)
+    found = _gram_pass(_dense_part(batch, parts), entries, extended=extended)
+    if found is None:
+        return _after_failure(batch, extended=extended)
+    dense_sums, notes = found
+    keyed = entries.result(dense_sums, notes[panels.SHIFT])
     if keyed is None:  # only the Gram kernel can scale values that are past 1e60
         slabs = (
             slab._replace(X=(dense(slab.X),), unscaled=()) for slab in batch.slabs(batch.schema.p // 64 + 1)
         )
         return reduce(absorb, (sum_batch(slab, extended=True) for slab in slabs))
-    note_sparse_rounding(batch, parts, keyed.columns, judged=dense_sums.extended)
-    if dense_sums.extended and batch.weights is not None:
-        return _heavy_and_light(batch, dense_sums, notes) or keyed
-    return keyed
+    note_sparse_rounding(batch, parts, keyed.columns, judged=extended)
+    return (extended and batch.weights is not None and _heavy_and_light(batch, dense_sums, notes)) or keyed
 
 
 def _dense_part(batch: Batch, parts: Split) -> Batch:
@@ -136,12 +145,10 @@ def _by_groups(batch: Batch) -> Sums | None:
     for start in range(0, schema.k, _GROUP):
         Y = batch.Y[0][:, start : start + _GROUP]
         part = batch._replace(schema=Schema(schema.p, Y.shape[1]), Y=(Y,), drop=False)
-        try:
-            parts.append(_sum_dense(part, extended=False)[0])
-        except ValueError:  # a row that one response misses must be dropped for all, or reported
+        found = _gram_pass(part, extended=False)
+        if found is None:  # a row that one response misses must be dropped for all, or reported
             return None
-        if parts[-1].extended:
-            return None
+        parts.append(found[0])
     first, p = parts[0], schema.p
     cross = np.hstack([first.cross[:, :p], *(part.cross[:, p:] for part in parts)])
     columns = np.hstack(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from fastreg.data.batch import Batch
@@ -11,15 +13,13 @@ from fastreg.kernels import buffers, sparse
 from fastreg.kernels.by_key import padded_width
 from fastreg.kernels.moments import COLUMN_FACTS, MEAN, SCALE, SPREAD, centre_columns, divide, merge_storage
 from fastreg.kernels.panels import RANGE
-from fastreg.kernels.simd.double_double import add, subtract
-from fastreg.kernels.simd.prefetch import line_list
+from fastreg.kernels.simd.double_double import add, subtract, two_sum
 from fastreg.sums.sums import Sums
-from fastreg.support.threads import checkpoint
+from fastreg.sums.wide import WIDE
 
-_CACHED_PAIRS = 1 << 19  # up to this many, keeping their low parts costs little (bench/test_sparse.py)
+_FEW_PAIRS = 1 << 19  # up to this many, keeping their low parts costs little (bench/test_sparse.py)
 _CHAIN = 96  # additions in float64 that the Gram kernel makes in a row, for which the precision rule is set
-_PANEL_VALUES = 2048
-_CALL_WORK = 1 << 25  # additions in about 0.1 s, which is how long Ctrl-C waits
+_SCATTERED = 16  # products in the Gram kernel that take as long as one addition by key
 
 
 class KeyedSums:
@@ -80,48 +80,52 @@ class KeyedSums:
         return Sums(self.schema, cross, columns, dense.tally, dense.extended)
 
 
-def sum_entries(
-    schema: Schema, parts: Split, rows: Batch, dense: Sums, shift: np.ndarray
-) -> KeyedSums | None:
-    """None if the values need scaling. `dense` and `shift` are the Gram kernel's, for these dense `rows`."""
-    layout, entries, m = parts.layout, parts.sparse.entries, dense.cross.shape[1]
-    if (dense.columns[SCALE] != 1).any():
-        return None
-    width, blocks = padded_width(m + 2), rows.blocks
-    totals, pairs = buffers.zeros((2, len(layout.sparse) + 1, width)), buffers.zeros((2, layout.pairs))
-    counts, columns = (
-        buffers.zeros(len(layout.sparse), np.int64),
-        buffers.zeros((COLUMN_FACTS, len(layout.sparse))),
-    )
-    only_counts = rows.weights is None and (parts.sparse.values is None or _all_ones(entries[2]))
-    compensated = not only_counts and (dense.extended or layout.pairs <= _CACHED_PAIRS)
-    options = sparse.WEIGHTED * (rows.weights is not None) + sparse.DROP_MISSING * rows.drop
-    options += sparse.COMPENSATED * compensated
-    height = min(rows.rows, _PANEL_VALUES // width) // 8 * 8 + 8
-    work, lines = buffers.zeros((2 * width + 4) * (height + 8)), line_list(rows.rows, height, m)
-    per_row = len(entries[1]) // max(rows.rows, 1) + 1
-    step = (_CALL_WORK // (per_row * (per_row + width) * height) + 1) * height
-    for start in range(0, rows.rows, step):
-        checkpoint()
-        span = start, min(start + step, rows.rows), m, height
-        sparse.accumulate(
-            id(blocks), span, options, shift, entries, layout.bases, work, lines, totals, pairs, counts
+class EntryPass:
+    """The sparse kernel's share of one batch's pass. `kernel` stands in for the Gram kernel."""
+
+    def __init__(self, batch: Batch, parts: Split, *, extended: bool) -> None:
+        self.schema, self.layout = batch.schema, parts.layout
+        layout, entries = parts.layout, parts.sparse.entries
+        width = padded_width(len(layout.dense) + batch.schema.k + 2)
+        self.totals, self.pairs = (
+            buffers.aligned_zeros(2, len(layout.sparse) + 1, width),
+            buffers.zeros((2, layout.pairs)),
         )
-    squares = totals[0, :-1, m + 1]
-    if not ((squares < RANGE**3) & ((squares > RANGE**-3) | (counts == 0))).all():
-        return None
-    totals[:] = add((totals[0], totals[1]), (np.zeros(1), np.zeros(1)))
-    if dense.nobs:
+        self.counts, room = (
+            buffers.zeros(len(layout.sparse), np.int64),
+            buffers.aligned_zeros(sparse.RUN + 1, width),
+        )
+        only_counts = batch.weights is None and _all_ones(entries[2])
+        compensated = not only_counts and (extended or layout.pairs <= _FEW_PAIRS)
+        self.exact_pairs = only_counts or compensated
         # A rare reference level's mean is what the others leave of the total, so that must be exact too.
-        gap, weight = totals[:, -1, 1 : m + 1].copy(), tuple(totals[:, -1, 0])
-        divide(gap, weight)
-        sparse.move_centre(totals, -gap)
-        dense.columns[MEAN : MEAN + 2, :m] = add((gap[0], gap[1]), (shift[:m], np.zeros(m)))
-        dense.columns[MEAN : MEAN + 2, m] = weight
-    columns[SCALE] = 1
-    if not (only_counts or compensated):
-        columns[SPREAD] = squares * np.maximum(1, counts / _CHAIN)
-    return KeyedSums(schema, layout, dense, totals, pairs, columns)
+        # Narrow sums need no such care, since they are then made again in double-double.
+        self.exact_total = not extended and batch.schema.p >= WIDE
+        extras = sparse.COMPENSATED * compensated + sparse.ONES * self.exact_total
+        keyed = self.totals, self.pairs, self.counts, room
+        self.kernel = partial(sparse.accumulate, entries, layout.bases, keyed, extras)
+        per_row = len(entries[1]) // max(batch.rows, 1) + 1
+        self.products = _SCATTERED * per_row * (per_row + width)
+
+    def result(self, dense: Sums, shift: np.ndarray) -> KeyedSums | None:
+        """From the Gram kernel's results. None if some values need scaling."""
+        m, totals = dense.cross.shape[1], self.totals
+        squares = totals[0, :-1, m + 1]
+        in_range = (squares < RANGE**3) & ((squares > RANGE**-3) | (self.counts == 0))
+        if not in_range.all() or (dense.columns[SCALE] != 1).any():
+            return None
+        totals[:] = two_sum(totals[0], totals[1])
+        origin = shift[:m], np.zeros(m)
+        if self.exact_total and dense.nobs:
+            gap, weight = totals[:, -1, 1 : m + 1].copy(), tuple(totals[:, -1, 0])
+            divide(gap, weight)
+            dense.columns[MEAN : MEAN + 2] = np.column_stack([add((gap[0], gap[1]), origin), weight])
+        sparse.move_centre(totals, np.array(subtract(origin, _centre(dense))))
+        columns = buffers.zeros((COLUMN_FACTS, len(squares)))
+        columns[SCALE] = 1
+        if not self.exact_pairs:
+            columns[SPREAD] = squares * np.maximum(1, self.counts / _CHAIN)
+        return KeyedSums(self.schema, self.layout, dense, totals, self.pairs, columns)
 
 
 def _all_ones(values: np.ndarray) -> bool:

@@ -10,15 +10,18 @@ import ctypes
 import functools
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fastreg.support.threads import for_each
+
 if TYPE_CHECKING:
     from threadpoolctl import ThreadpoolController
 
-_QUIET_SIZES = range(40, 800)
+_QUIET_SIZES = range(40, 1200)
+_THREADED_PRODUCTS, _RUN = 1 << 18, 192
 
 
 class _Limiter:
@@ -103,9 +106,28 @@ def cholesky(A: np.ndarray) -> bool:
     return not info[0]
 
 
-def singular_values(matrix: np.ndarray) -> np.ndarray:
-    """On one thread where that costs little."""
-    if len(matrix) not in _QUIET_SIZES:
-        return np.linalg.svd(matrix, compute_uv=False)
+def product(A: np.ndarray, B: np.ndarray) -> np.ndarray:
+    """A @ B, by runs of A's rows. Runs skip the columns where they are all zeros, as in a triangle."""
+    if A.size * B.shape[1] <= _THREADED_PRODUCTS:
+        return A @ B
+    out = np.zeros((len(A), B.shape[1]))
+
+    def multiply(top: int) -> None:
+        rows = slice(top, top + _RUN)
+        if len(used := np.flatnonzero(A[rows].any(axis=0))):
+            inner = slice(used[0], used[-1] + 1)
+            np.matmul(A[rows, inner], B[inner], out=out[rows])
+
     with one_thread():
+        for_each(range(0, len(A), _RUN), multiply)
+    return out
+
+
+def quietly(size: int) -> AbstractContextManager[None]:
+    """For LAPACK on a matrix of this order: on one thread, where that costs little."""
+    return one_thread() if size in _QUIET_SIZES else nullcontext()
+
+
+def singular_values(matrix: np.ndarray) -> np.ndarray:
+    with quietly(len(matrix)):
         return np.linalg.svd(matrix, compute_uv=False)

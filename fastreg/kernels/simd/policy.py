@@ -81,3 +81,8 @@ def kernel(function: Callable[..., object]) -> Dispatcher:
 def helper(function: Callable[..., object]) -> Dispatcher:
     """A function that only kernels call."""
     return numba.njit(function, no_cpython_wrapper=True, **_FLAGS)
+
+
+def inlined(function: Callable[..., object]) -> Dispatcher:
+    """A helper that is called for each row, where passing its arrays would cost more than its work."""
+    return numba.njit(function, no_cpython_wrapper=True, forceinline=True, **_FLAGS)

@@ -11,7 +11,7 @@ import numpy as np
 from fastreg.kernels import buffers
 from fastreg.kernels.blocks import count_blocks, describe
 from fastreg.kernels.simd.policy import helper
-from fastreg.kernels.simd.vector import Code, Pointer, Value, Variable
+from fastreg.kernels.simd.vector import Code, Pointer, Value, Variable, emitted
 
 Ahead = tuple[Pointer, Value, Value]
 
@@ -73,3 +73,9 @@ def prefetcher(code: Code, ahead: Ahead) -> tuple[Variable, Callable[[int], None
             cursor.value += ahead[2]
 
     return cursor, fetch
+
+
+@emitted()
+def fetch_line(_: Code, array: Pointer, offset: Value) -> None:
+    """Start loading the line that is so many bytes into the array. Any offset is harmless."""
+    array.skip(offset).prefetch(near=True)

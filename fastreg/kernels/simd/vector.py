@@ -182,8 +182,10 @@ class Pointer:
     def store(self, value: Value) -> None:
         self.builder.store(value.raw, self.builder.bitcast(self.raw, value.raw.type.as_pointer()), align=1)
 
-    def prefetch(self) -> None:
-        _call(self.builder, "llvm.prefetch.p0", ir.VoidType(), [self.raw, I32(0), I32(2), I32(1)])
+    def prefetch(self, *, near: bool = False) -> None:
+        """Into L2, or into L1 if `near`."""
+        level = I32(3 if near else 2)
+        _call(self.builder, "llvm.prefetch.p0", ir.VoidType(), [self.raw, I32(0), level, I32(1)])
 
 
 Values = tuple[Value, ...]
