@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastreg
-from fastreg.sums import eliminate, roots
-from tests.exact import conditioned
+from fastreg.sums import eliminate, precision, roots
+from tests.exact import conditioned, slope_digits
 
 pytestmark = pytest.mark.filterwarnings("ignore:Aliased")
 ROWS, COLUMNS = 1500, 420
@@ -55,7 +55,7 @@ def test_against_the_extended_factor(kind, options, monkeypatch):
     fit = fastreg.fit(X, Y, weights=w, **options)
     for module in (eliminate, roots):
         monkeypatch.setattr(module, "WIDE", np.inf)
-    monkeypatch.setattr(fastreg.sums.precision, "SMALL_PRODUCTS", np.inf)
+    monkeypatch.setattr(precision, "SMALL_PRODUCTS", np.inf)
     expected = fastreg.fit(X, Y, weights=w, **options)
     assert_array_equal(fit.aliased, expected.aliased)
     slopes = expected.coef * sizes[:, None]
@@ -65,11 +65,39 @@ def test_against_the_extended_factor(kind, options, monkeypatch):
     assert_allclose(fit.predict(X), expected.predict(X), atol=1e-8)
 
 
+@pytest.mark.parametrize("columns", [70, 300])
+@pytest.mark.parametrize("noise", [0, 1e-9, 1e-4, 1])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_few_dependent_columns_need_no_extended_pass(columns, noise, weighted, monkeypatch):
+    rng, rows = np.random.default_rng(0), 40_000
+    X = rng.integers(-999, 999, (rows, columns)) + 5000.0
+    X[:, 10:20], X[:, 40] = np.eye(10)[rng.integers(0, 10, rows)], X[:, 0] - 3 * X[:, 30]
+    y = X[:, :60] @ rng.integers(1, 9, 60) + 3e4 * noise * rng.normal(size=rows)
+    X[7, 3] = np.nan
+    options = {"weights": rng.integers(0, 5, rows) / 3 if weighted else None, "missing": "drop"}
+    fit = fastreg.fit(X, y, **options)
+    assert fit.precision == ("extended" if noise == 1e-9 else "float64")
+    monkeypatch.setattr(precision, "SMALL_PRODUCTS", np.inf)
+    expected = fastreg.fit(X, y, **options)
+    assert np.flatnonzero(fit.aliased).tolist() == [20, 41]
+    for ours, theirs in (
+        (fit, expected),
+        (
+            fastreg.solve(fit.moments + fit.moments, intercept=False),
+            fastreg.solve(expected.moments + expected.moments, intercept=False),
+        ),
+    ):
+        assert slope_digits(ours.coef, theirs.coef, X[8:], y) >= 11
+        assert_allclose(ours.stderr, theirs.stderr, rtol=1e-9)
+        assert_allclose(ours.predict(X), theirs.predict(X), rtol=1e-12)
+
+
 def test_an_exact_fit():
     rng = np.random.default_rng(0)
     X, slopes = rng.integers(-99, 99, (ROWS, COLUMNS)).astype(float), rng.integers(1, 9, COLUMNS)
     fit = fastreg.fit(X, X @ slopes + 3)
-    assert_allclose(fit.params, [3, *slopes], rtol=1e-13)
+    assert_allclose(fit.coef, slopes, rtol=1e-13)
+    assert abs(fit.intercept - 3) < 1e-15 * abs(X @ slopes).max()
     assert fit.rss == 0
 
 

@@ -72,7 +72,7 @@ def split_rows(
         return [slice(0, rows)]
     values = min(max(rows * width // 32, sizes[0]), sizes[1])
     # Centring and merging a batch cost about as much as 100 of its rows, however wide it is.
-    tall = min(8 * (p if sizes is COPIES else p + k), 4096)
+    tall = min(8 * p, 4096) if sizes is COPIES else max(min(8 * k, 4096), min(64 * p, 32768))
     if sparsity is not None:  # a batch must add more to its sums by key than it takes to merge them
         tall = max(
             16 * p // (sparsity.per_row or 1),

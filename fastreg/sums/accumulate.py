@@ -63,6 +63,8 @@ def _gram_pass(
     m, blocks, weighted = p + k, batch.blocks, batch.weights is not None
     options = gram.EXTENDED * extended + gram.DROP_MISSING * batch.drop + gram.WEIGHTED * weighted
     height = _HEIGHT if k < _GROUP else 128
+    if LANES == 8 and 16 <= p < 400:  # the tiles outrun L2 there, so more of a panel must stay in L1
+        height = min(height, 192 if p < 160 else 256)
     if rows < height:
         height = rows // 8 * 8 + 8  # whole vectors at every width
     room, zeros = m + gram.SPARE_COLUMNS, buffers.zeros

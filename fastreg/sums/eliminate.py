@@ -16,7 +16,7 @@ ROUNDED_TOL = 1e-7  # R's tolerance, which holds here for columns that were roun
 DEFAULT_RULE: Rule = RANK_TOL, ROUNDED_TOL
 EXACT_VALUES_RULE: Rule = RANK_TOL, 0.0
 LEAST_EIGENVALUE = 5e-4  # with the next, keeps 11 digits in float64 even if rounding errors repeat
-_LEAST_RESIDUAL = 1e-6
+LEAST_RESIDUAL = 1e-6
 _KEEP_ALL_RULE: Rule = KEEP_ALL, 0.0
 _CALL_PRODUCTS = 1 << 27  # about 0.1 s in double-double, which is how long Ctrl-C waits
 
@@ -25,9 +25,10 @@ def factorise(sums: Sums, *, intercept: bool = True, ridge: float = 0.0, rule: R
     """Factor in float64 where that is enough, and otherwise in double-double."""
     if sums.known is not None and intercept and not ridge and rule == DEFAULT_RULE:
         return Factor(sums, intercept, ridge, sums.known)
-    if sums.extended and sums.schema.p < WIDE:
-        return _eliminate(sums, intercept, ridge, rule, extended=True)
-    quick = in_float64(sums, intercept=intercept, ridge=ridge, rule=rule)
+    if sums.schema.p >= WIDE:
+        quick = _wide(sums, intercept, ridge, rule, LEAST_EIGENVALUE, trusted=True)
+    else:
+        quick = None if sums.extended else in_float64(sums, intercept=intercept, ridge=ridge, rule=rule)
     return quick or _eliminate(sums, intercept, ridge, rule, extended=True)
 
 
@@ -45,8 +46,7 @@ def in_float64(
     must be at least `least`, and no response may be fitted nearly exactly. Constant columns do not count.
     """
     if sums.schema.p >= WIDE:
-        scaled = _within_range(sums, ridge) if ridge else sums
-        return wide_factor(sums, scaled, intercept, ridge, rule, least, _LEAST_RESIDUAL)
+        return _wide(sums, intercept, ridge, rule, least, trusted=sums.extended)
     factor, p = _eliminate(sums, intercept, ridge, rule, extended=False), sums.schema.p
     sizes = np.maximum(factor.norms, sums.error_norms)
     varying = sizes[:p] > 0
@@ -56,7 +56,7 @@ def in_float64(
         terms = factor.params[1:] * sizes[:p, None] / sizes[p:]
         left = (factor.residual_norm / sizes[p:]) ** 2 / (1 + (terms * terms).sum(axis=0))
         # With no intercept the sums are more exact than this matrix, and a dearer factor keeps that.
-        if (left < (_LEAST_RESIDUAL if intercept else _LEAST_RESIDUAL**0.5)).any():
+        if (left < (LEAST_RESIDUAL if intercept else LEAST_RESIDUAL**0.5)).any():
             return None
         # The inverse's trace bounds its largest eigenvalue, which usually spares the exact test.
         if np.einsum("ij,ij->i", factor.U, factor.U) @ sizes[:p] ** 2 * least <= 1:
@@ -75,6 +75,13 @@ def unaliased(sums: Sums, *, intercept: bool) -> Factor:
     squares = (sums if intercept else sums.about_origin()).scaled_squares
     raised = sums.with_diagonal_raised(2.0**-96 * squares[: sums.schema.p])
     return _eliminate(raised, intercept, 0.0, _KEEP_ALL_RULE, extended=True)
+
+
+def _wide(
+    sums: Sums, intercept: bool, ridge: float, rule: Rule, least: float, *, trusted: bool
+) -> Factor | None:
+    scaled = _within_range(sums, ridge) if ridge else sums
+    return wide_factor(sums, scaled, intercept, ridge, rule, least, LEAST_RESIDUAL, trusted=trusted)
 
 
 def _eliminate(sums: Sums, intercept: bool, ridge: float, rule: Rule, *, extended: bool) -> Factor:

@@ -8,6 +8,7 @@ from fastreg.data.source import Slices, Source, sample_rows
 from fastreg.data.sparse import has_sparse
 from fastreg.sums.accumulate import Partial, absorb, sum_batch
 from fastreg.sums.eliminate import LEAST_EIGENVALUE, in_float64
+from fastreg.sums.repair import find_dependents, repair
 from fastreg.sums.sums import Sums
 
 SMALL_PRODUCTS = 1 << 20  # below this, deciding would cost more than the extended kernel does
@@ -24,6 +25,9 @@ def measure(source: Source) -> Sums:
     if not (_is_small(source.rows, source.schema) or _is_clearly_hard(source)):
         sums = source.fold(partial(sum_batch, extended=False), absorb).finished()
         if _is_enough(sums):
+            return sums
+        dependents = None if source.sparsity else find_dependents(sums, LEAST_EIGENVALUE)
+        if dependents is not None and repair(source, sums, dependents):
             return sums
     return measure_extended(source)
 
@@ -66,4 +70,7 @@ def _is_clearly_hard(source: Slices) -> bool:
         sample = sum_batch(source.batch(sample_rows(source.rows, wanted)), extended=False).finished()
     except ValueError:  # the full pass will name the first bad row
         return False
-    return sample.nobs > 2 * source.schema.p + 2 and in_float64(sample, least=LEAST_EIGENVALUE / 10) is None
+    if sample.nobs <= 2 * source.schema.p + 2:
+        return False
+    least = LEAST_EIGENVALUE / 10
+    return in_float64(sample, least=least) is None and find_dependents(sample, least) is None

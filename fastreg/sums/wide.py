@@ -32,14 +32,14 @@ from fastreg.support import blas
 from fastreg.support.threads import for_each
 
 WIDE = 256  # predictors; with fewer, even the double-double factor takes only milliseconds
-_SKIPPED_SHARE = 1e-11  # of a column's square; float64 cannot tell a smaller pivot from 0
+SKIPPED_SHARE = 1e-11  # of a column's square; float64 cannot tell a smaller pivot from 0
 _LEAST_REFINED = 1e-8  # the least eigenvalue at which standard errors still keep about eight digits
 _SUMMING_ERROR = 2.0**-23  # the square root of the float64 sums' relative error, with room to spare
 _POWER_STEPS = 4
 _COPIED_ROWS = 256
 
 
-class _Triangle:
+class Triangle:
     """The float64 factor of sums, on their scales."""
 
     def __init__(self, about: Sums, means: np.ndarray, floors: np.ndarray) -> None:
@@ -80,9 +80,17 @@ class _Triangle:
 
 
 def wide_factor(
-    sums: Sums, scaled: Sums, intercept: bool, ridge: float, rule: Rule, least: float, least_residual: float
+    sums: Sums,
+    scaled: Sums,
+    intercept: bool,
+    ridge: float,
+    rule: Rule,
+    least: float,
+    least_residual: float,
+    *,
+    trusted: bool,
 ) -> Factor | None:
-    """None if float64 cannot settle the rank or, unless they are extended, if the sums are not enough.
+    """None if float64 cannot settle the rank or, unless they are `trusted`, if the sums are not enough.
 
     scaled : the sums, on scales that keep the ridge in range.
     least, least_residual : the bounds that `in_float64` describes.
@@ -95,8 +103,8 @@ def wide_factor(
         about = about.with_diagonal_raised(facts[PENALTY, :p])
     squares, means = about.scaled_squares, scaled.columns[MEAN : MEAN + 2, :-1]
     norms = np.sqrt(squares)
-    errors = np.zeros(p + k) if sums.extended else np.sqrt(scaled.columns[SPREAD, :-1])
-    triangle = _Triangle(about, means[0], np.maximum(facts[TOLERANCE], _SKIPPED_SHARE * squares)[:p])
+    errors = np.zeros(p + k) if trusted else np.sqrt(scaled.columns[SPREAD, :-1])
+    triangle = Triangle(about, means[0], np.maximum(facts[TOLERANCE], SKIPPED_SHARE * squares)[:p])
     skipped, effects = triangle.skipped, triangle.stacked[p:-1]
     doubtful = np.flatnonzero(skipped & (squares[:p] > 0))
     with blas.one_thread(), np.errstate(all="ignore"):
@@ -109,13 +117,13 @@ def wide_factor(
             return None
         slopes, rss = triangle.back(effects), squares[p:] - np.einsum("ij,ij->i", effects, effects)
         plain = eigenvalue >= least and intercept and not len(doubtful)
-        if plain and _stand_clear(rss, slopes, sizes, least_residual):
+        if plain and stand_clear(rss, slopes, sizes, least_residual).all():
             levels = means[0, p:] - slopes @ means[0, :p] + (means[1, p:] - slopes @ means[1, :p])
         else:
             problems = _problems(about, means, [*range(p, p + k), *doubtful])
             found = refine(about, means, triangle.solve, problems, digits=15)
             slopes, rss, levels = found[:k], problems[0, :k, SQUARE], problems[0, :k, LEVEL]
-            if not _stand_clear(rss, slopes, errors, least_residual):
+            if not trusted and not stand_clear(rss, slopes, errors, least_residual).all():
                 return None
             if not _are_aliased(doubtful, found[k:], problems[0, k:, SQUARE], errors, facts):
                 return None
@@ -130,10 +138,10 @@ def wide_factor(
     )
 
 
-def _stand_clear(rss: np.ndarray, slopes: np.ndarray, sizes: np.ndarray, least: float) -> bool:
-    """Whether every RSS is well above what errors relative to these sizes could do to it."""
+def stand_clear(rss: np.ndarray, slopes: np.ndarray, sizes: np.ndarray, least: float) -> np.ndarray:
+    """Whether each RSS is well above what errors relative to these sizes could do to it."""
     p = slopes.shape[1]
-    return not sizes.any() or bool((rss >= least * (sizes[p:] ** 2 + slopes**2 @ sizes[:p] ** 2)).all())
+    return rss >= least * (sizes[p:] ** 2 + slopes**2 @ sizes[:p] ** 2)
 
 
 def _problems(about: Sums, means: np.ndarray, columns: list[int]) -> np.ndarray:
@@ -163,7 +171,7 @@ def _are_aliased(
 
 def _unscaled(
     scaled: Sums,
-    triangle: _Triangle,
+    triangle: Triangle,
     facts: np.ndarray,
     slopes: np.ndarray,
     levels: np.ndarray,
