@@ -32,9 +32,10 @@ def race(benchmark, request):
     exact : the true parameters, if `run` returns estimates of them.
     share : the part of the work that `run` does, for contenders too slow to do it all.
     memory : measures the peak in MB, in place of this process's extra memory.
+    floor : the seconds that the hardware needs, which get a row of their own.
     """
 
-    def race(case, name, run, exact=None, share=1.0, memory=None):
+    def race(case, name, run, exact=None, share=1.0, memory=None, floor=None):
         time.sleep(0.25)  # the last contender's BLAS threads are still spinning
         start = time.perf_counter()
         result = run()
@@ -57,6 +58,8 @@ def race(benchmark, request):
                 page, title, case, name, stats.median / share, stats.iqr / stats.median, digits, peak
             )
         )
+        if floor is not None:
+            RESULTS.append(report.Result(page, title, case, "floor", floor, 0.0, None, None))
 
     return race
 

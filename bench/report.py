@@ -11,7 +11,7 @@ from fastreg.support.threads import usable_cpus
 
 DOCS = Path(__file__).parents[1] / "docs"
 PACKAGES = "numba numpy scipy polars pandas scikit-learn scikit-learn-intelex"
-PACKAGES += " statsmodels polars-ds pyfixest dask"
+PACKAGES += " statsmodels polars-ds pyfixest tabmat dask"
 
 
 class Result(NamedTuple):

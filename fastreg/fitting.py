@@ -10,7 +10,6 @@ import numpy as np
 from fastreg.data.encoder import Encoder
 from fastreg.data.passes import repeatable
 from fastreg.data.source import NO_ROWS, Source
-from fastreg.estimators.estimate import Estimate
 from fastreg.estimators.least_squares import LeastSquares
 from fastreg.estimators.solvers.cholesky import Cholesky, Solver
 from fastreg.formula.design import Design
@@ -23,6 +22,7 @@ from fastreg.results.moments import Moments, parts_of
 from fastreg.sources.dispatch import open_arrays, required
 from fastreg.sources.encoders import ArrayEncoder, FormulaEncoder
 from fastreg.sources.modelled import measure_formula
+from fastreg.sums.factor import Factor
 from fastreg.sums.precision import measure
 from fastreg.sums.sums import Sums
 from fastreg.support.blas import quietly
@@ -30,7 +30,7 @@ from fastreg.support.checks import check_number
 from fastreg.support.messages import listing, warn
 from fastreg.support.threads import limited
 
-_DEFAULT_SOLVER = Cholesky()
+_PLAIN = LeastSquares(intercept=True, ridge=0.0, solver=Cholesky())
 
 
 def fit(
@@ -131,14 +131,16 @@ def lm(
 
 
 def _least_squares(intercept: Any, ridge: Any, solver: Any) -> LeastSquares:
-    if intercept is not True and not isinstance(intercept, bool | np.bool_):
+    if intercept is True and solver is None and type(ridge) is float and ridge == 0:
+        return _PLAIN  # spares small fits the checks
+    if not isinstance(intercept, bool | np.bool_):
         raise TypeError(f"intercept is {intercept!r}. Use True or False.")
     ridge = check_number("ridge", ridge, _is_a_penalty, "a finite number, 0 or more")
     if solver is not None and not isinstance(solver, Solver):
         raise TypeError(
             f"solver is {solver!r}. Pass Cholesky(), GradientDescent() or Optim(), with the parentheses."
         )
-    return LeastSquares(bool(intercept), ridge, solver or _DEFAULT_SOLVER)
+    return LeastSquares(bool(intercept), ridge, solver or _PLAIN.solver)
 
 
 def _is_a_penalty(number: float) -> bool:
@@ -172,7 +174,7 @@ def _fitted(
     if not sums.nobs:
         raise ValueError(_no_rows(sums))
     estimate = estimator.estimate(sums)
-    _warn_of_collinearity(encoder, estimate)
+    _warn_of_collinearity(encoder, estimate.factor)
     if errors is None or source is None or estimate.obstacle:
         return Fit(Model(encoder, estimator, estimate))
     with quietly(sums.schema.p):
@@ -188,8 +190,8 @@ def _no_rows(sums: Sums) -> str:
     return NO_ROWS
 
 
-def _warn_of_collinearity(encoder: Encoder, estimate: Estimate) -> None:
-    factor, sums = estimate.factor, estimate.sums
+def _warn_of_collinearity(encoder: Encoder, factor: Factor) -> None:
+    sums = factor.sums
     if factor.kept < factor.p:
         aliased = listing(np.array(sums.schema.predictor_names, object)[factor.aliased])
         message = f"Aliased, as collinear with earlier columns, and held at 0: {aliased}."

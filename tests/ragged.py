@@ -1,34 +1,50 @@
 """Runs the kernels over ragged shapes with every buffer fenced. test_kernels.py runs it under each build."""
 
 import ctypes
+import inspect
 import itertools
 import mmap
 import sys
 
 import numpy as np
+import scipy.sparse
 from numpy.testing import assert_allclose
 
 import fastreg
-from fastreg.kernels import buffers
-from fastreg.kernels.simd import policy
+from fastreg.kernels import buffers, by_key, cholesky, gram, keys, misfit, rows, sparse, sparse_rows
+from fastreg.kernels.simd import policy, prefetch
 from fastreg.sums import precision
 
 GUARD, MARGIN = 0x7FF8DEADBEEF, 64
+NO_LINES = prefetch.line_list(0, 0, 0)  # it is never written
+# The kernels that write where Numba checks no bounds, and their parameters that they write.
+UNCHECKED = [
+    (gram, "accumulate", "state"),
+    (gram, "centre", "cross columns"),
+    (cholesky, "factorise", "A facts params scratch"),
+    (rows, "transform", "work lines"),
+    (rows, "sum_residuals", "work lines"),
+    (sparse, "accumulate", "keyed state"),
+    (sparse_rows, "add_quadratic", "work"),
+    (by_key, "add_by_key", "work lines totals"),
+    (misfit, "subtract_products", "B"),
+    (keys, "number_texts", "codes"),
+]
 
 
-class GuardedNumpy:
-    """Stands in for NumPy where the kernels' buffers are made, and puts guard values around each."""
+class Guards:
+    """Makes the kernels' buffers, with guard values around each."""
 
     def __init__(self):
-        self.buffers = []
-
-    def __getattr__(self, name):
-        return getattr(np, name)
+        self.buffers, self.unused = [], set()
 
     def empty(self, shape, dtype=float):
-        whole = np.full(np.prod(shape) + 2 * MARGIN, GUARD << 16)  # NaNs, so that a stray read shows too
-        self.buffers.append(whole)
-        return whole[MARGIN:-MARGIN].view(dtype).reshape(shape)
+        size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+        # The guards are NaNs, so that a stray read shows too.
+        whole = np.full(size // 8 + 2 * MARGIN + 1, GUARD << 16).view(np.uint8)
+        margins = whole[: 8 * MARGIN], whole[8 * MARGIN + size :]
+        self.buffers.append((whole, [(margin, margin.tobytes()) for margin in margins]))
+        return whole[8 * MARGIN :][:size].view(dtype).reshape(shape)
 
     def zeros(self, shape, dtype=float):
         buffer = self.empty(shape, dtype)
@@ -37,8 +53,26 @@ class GuardedNumpy:
 
     def check(self):
         while self.buffers:
-            whole = self.buffers.pop()
-            assert (whole[:MARGIN] == GUARD << 16).all() and (whole[-MARGIN:] == GUARD << 16).all()
+            assert all(margin.tobytes() == before for margin, before in self.buffers.pop()[1])
+
+    def watch(self, module, name, written):
+        """Make the kernel refuse a buffer with no guards, or else moving an allocation would hide it."""
+        kernel = getattr(module, name)
+        parameters = inspect.signature(kernel.py_func)
+
+        def watched(*arguments):
+            self.unused.discard((module, name))
+            given = parameters.bind(*arguments).arguments
+            for parameter in written.split():
+                for array in given[parameter] if isinstance(given[parameter], tuple) else [given[parameter]]:
+                    is_guarded = any(array.base is whole.base for whole, _ in reversed(self.buffers))
+                    assert is_guarded or not array.size or array is NO_LINES, (
+                        f"{name}: {parameter} has no guards"
+                    )
+            return kernel(*arguments)
+
+        self.unused.add((module, name))
+        setattr(module, name, watched)
 
 
 def fenced(values, order, at_end):
@@ -77,9 +111,38 @@ def check(n, p, k, dtype, order, weighted, extended, rng):
         assert_allclose(fit.influence(X, y, weights=w).leverage, leverage, rtol=1e-9)
 
 
+def check_keyed(n, p, weighted, rng):
+    """Sparse columns beside dense ones, with both kinds of robust error."""
+    values, y = rng.normal(size=(n, p)), rng.normal(size=n)
+    w = rng.uniform(0.5, 2, n) if weighted else np.ones(n)
+    levels = rng.permutation(np.arange(n) % (n // 12 + 2))
+    values[0, 0] *= 1e4
+    data = {f"x{j}": fenced(column, "C", j % 2) for j, column in enumerate(values.T)}
+    formula = f"y ~ {' + '.join(data)} + factor(g)"
+    data |= {
+        "y": y,
+        "w": w,
+        "g": levels,
+        "site": np.array([f"a long label {r % (n // 2)}" for r in range(n)]),
+    }
+    A = np.c_[np.ones(n), values, np.eye(levels.max() + 1)[levels][:, 1:]]
+    shares = np.linalg.pinv(A * np.sqrt(w)[:, None]) * np.sqrt(w)
+    scores = shares * (y - A @ (shares @ y))
+    options = {"weights": "w" if weighted else None, "se": "HC0"}
+    assert_allclose(fastreg.lm(formula, data, **options).stderr, np.linalg.norm(scores, axis=1), rtol=1e-6)
+    totals = np.array([np.bincount(np.arange(n) % (n // 2), row) for row in scores])
+    errors = np.linalg.norm(totals, axis=1) * np.sqrt(n // 2 / (n // 2 - 1))
+    assert_allclose(fastreg.lm(formula, data, cluster="site", **options).stderr, errors, rtol=1e-6)
+    matrix = scipy.sparse.csr_array(A[:, 1:])
+    matrix.data, matrix.indices = fenced(matrix.data, "C", 1), fenced(matrix.indices, "C", 1)
+    assert_allclose(fastreg.fit(matrix, y, weights=w).predict(matrix), A @ (shares @ y), atol=1e-9)
+
+
 def main():
-    guarded, rng = GuardedNumpy(), np.random.default_rng(0)
+    guarded, rng = Guards(), np.random.default_rng(0)
     buffers.empty, buffers.zeros = guarded.empty, guarded.zeros
+    for kernel in UNCHECKED:
+        guarded.watch(*kernel)
     heights = [*range(1, 19), 31, 32, 33, 63, 64, 65, 127, 383, 384, 385, 391, 769, 1931]
     widths = [*range(1, 20), 31, 33, 94, 95, 96, 101]
     dtypes = itertools.cycle(["f8", "f4", "i8", "f8", "i4", "u1", "f8", "i2", "u8", "u4", "i1", "f4", "u2"])
@@ -97,6 +160,14 @@ def main():
         )
         guarded.check()
         count += 1
+    for n, p, extended in itertools.product(
+        [63, 65, 128, 385, 1931], [1, 2, 5, 6, 7, 13, 14, 23], (False, True)
+    ):
+        precision.SMALL_PRODUCTS = np.inf if extended else 0
+        check_keyed(n, p, rng.integers(2), rng)
+        guarded.check()
+        count += 1
+    assert not guarded.unused, guarded.unused
     print(f"{count} shapes on {policy.LANES} lanes")
 
 

@@ -72,6 +72,12 @@ class RowMap:
                 self._apply(part.X, part.rows, out, at + top)
         return out[:, at : at + rows]
 
+    def of_dense(self, X: Blocks, rows: int) -> np.ndarray:
+        """For a few rows, where making a Batch would cost as much as the work."""
+        out = buffers.empty((self.outputs, rows))
+        self._apply(X, rows, out, 0)
+        return out
+
     def _sparse_map(self, layout: Layout) -> _SparseMap:
         with _preparing:
             if self._sparse is None or self._sparse.layout.description != layout.description:

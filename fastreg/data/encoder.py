@@ -7,9 +7,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from fastreg.data.batch import Batch
 from fastreg.data.schema import Schema
 from fastreg.data.source import Source
+from fastreg.data.sparse import Blocks
 from fastreg.support.records import Record
 
 
@@ -34,8 +34,8 @@ class Encoder(Protocol):
     def predictors(self, new: Any) -> Source:
         """New rows, with no responses."""
 
-    def quick_predictors(self, new: Any) -> Batch | None:
-        """The same as one batch, if kernels can take `new` as it is."""
+    def quick_predictors(self, new: Any) -> Blocks | None:
+        """Their blocks, if `new` is small and kernels can take it as it is."""
 
     def observations(self, data: tuple[Any, ...], weights: Any = None, *, weighted: bool = False) -> Source:
         """The fitted data again, as `Fit.residuals` takes it. If `weighted`, the weights must come too."""

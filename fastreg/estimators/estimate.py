@@ -48,6 +48,11 @@ class Estimate:
         return self.factor.sums
 
     @property
+    def params(self) -> np.ndarray:
+        """With no place for the intercept if there is none."""
+        return self.solution.params if self.factor.intercept else self.solution.params[1:]
+
+    @property
     def df_residual(self) -> int:
         return max(0, self.sums.nobs - self.used)
 

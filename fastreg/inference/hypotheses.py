@@ -36,7 +36,7 @@ def _tested(fit: Statistics, estimate: np.ndarray, stderr: np.ndarray, level: fl
 
 @np.errstate(all="ignore")
 def parameters(fit: Statistics, level: float) -> Contrast:
-    return _tested(fit, np.where(fit.aliased[:, None], np.nan, fit.params), fit.stderr, level)
+    return _tested(fit, np.where(fit.aliased[:, None], np.nan, fit.estimate.params), fit.stderr, level)
 
 
 @np.errstate(all="ignore")
@@ -55,7 +55,7 @@ def contrast(fit: Statistics, weights: Mapping[str, float], level: float) -> Con
             f"The weight of {name!r}", weight, math.isfinite, "a finite number"
         )
     whitened = vector @ fit.basis
-    estimate, error = vector @ fit.params, fit.covariance.errors(whitened[None])[0]
+    estimate, error = vector @ fit.estimate.params, fit.covariance.errors(whitened[None])[0]
     if fit.aliased.any() and not fit.estimate.maps.determines(padded, whitened):
         warn(f"The contrast is NaN, as the data does not determine it. {aliasing_hint(fit.estimate)}")
         estimate, error = np.full_like(estimate, np.nan), np.full_like(error, np.nan)

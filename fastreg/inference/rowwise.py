@@ -126,31 +126,44 @@ def interval(
         return Interval(fitted, fitted - margin, fitted + margin)
 
 
-def influence(source: Source, statistics: Statistics) -> tuple[Influence, np.ndarray]:
-    """Of the fitted rows, with their residuals. The leverage is (rows,), and all else (k, rows)."""
-    estimate, k = statistics.estimate, statistics.estimate.sums.schema.k
-    values = collect(source, partial(_leverage_and_residuals, estimate.maps), 2 + k)
-    hat, weights, errors = values[0], values[1], values[2:]
-    room = np.where(hat < 1 - 1e-7, 1 - hat, np.nan)  # nearer to 1, float64 has few digits of it
-    if (far := leverage.is_far(hat)).any() and not estimate.bias:
+def influence(source: Source, statistics: Statistics, *, with_residuals: bool = False) -> np.ndarray:
+    """The fitted rows' leverage, k standardised residuals, k Cook's distances and, if asked, k residuals."""
+    estimate, scale = statistics.estimate, statistics.error_scale[:, None]
+    count = 1 + len(scale) * (3 if with_residuals else 2)
+    values = collect(source, partial(_influence, estimate.maps, scale, estimate.used, count), count)
+    if not estimate.bias and (values[0] > leverage.FAR).any() and (far := leverage.is_far(values[0])).any():
         sums = measure_extended(source)
         if sums.describes(estimate.sums):  # other rows have no exact answer to find
-            exact = leverage.resolve(
-                source.fold(partial(_far_rows, estimate.maps, 2 + k), list.__iadd__), estimate, sums
+            pieces = source.fold(partial(_far_rows, estimate.maps, count), list.__iadd__)
+            exact = leverage.resolve(pieces, estimate, sums)
+            room = np.where(exact.room > 0, exact.room, np.nan)
+            values[:, far] = _measures(
+                1 - exact.room, room, exact.residuals, exact.weights, scale, estimate.used, count
             )
-            hat[far], errors[:, far] = 1 - exact.room, exact.residuals
-            room[far] = np.where(exact.room > 0, exact.room, np.nan)
-    with np.errstate(all="ignore"):
-        standardised = errors * np.sqrt(weights / room) / statistics.error_scale[:, None]
-        return Influence(
-            np.minimum(hat, 1), standardised, standardised**2 * (hat / room / estimate.used)
-        ), errors
+    return values
 
 
-def _leverage_and_residuals(maps: Maps, batch: Batch) -> np.ndarray:
+def _influence(maps: Maps, scale: np.ndarray, used: int, count: int, batch: Batch) -> np.ndarray:
     (hat, errors), weights = maps.leverage_and_residuals(batch), batch.dense_weights()
     hat[~(weights > 0) | np.isnan(_checked(errors, batch)[0])] = np.nan
-    return np.vstack([hat, weights, errors])
+    room = 1 - hat
+    room[room < 1e-7] = np.nan  # float64 has few digits of so little
+    return _measures(hat, room, errors, weights, scale, used, count)
+
+
+@np.errstate(all="ignore")
+def _measures(
+    hat: np.ndarray,
+    room: np.ndarray,
+    errors: np.ndarray,
+    weights: np.ndarray,
+    scale: np.ndarray,
+    used: int,
+    count: int,
+) -> np.ndarray:
+    standardised = errors * np.sqrt(weights / room) / scale
+    measures = [np.minimum(hat, 1), standardised, standardised**2 * (hat / room / used)]
+    return np.vstack([*measures, errors] if count > 1 + 2 * len(errors) else measures)
 
 
 def _far_rows(maps: Maps, count: int, batch: Batch) -> list[Batch]:

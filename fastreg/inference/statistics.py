@@ -34,20 +34,6 @@ class Statistics:
         return (INTERCEPT, *(f"`{name}`" if name == INTERCEPT else name for name in names))
 
     @property
-    def params(self) -> np.ndarray:
-        """The intercept, if there is one, then the slopes. An aliased one is 0."""
-        return self.solution.params[self.first :]
-
-    @property
-    def coef(self) -> np.ndarray:
-        """The slopes."""
-        return self.solution.params[1:]
-
-    @property
-    def intercept(self) -> np.ndarray:
-        return self.solution.params[0]
-
-    @property
     def aliased(self) -> np.ndarray:
         return np.concatenate(([False], self.factor.aliased))[self.first :]
 
@@ -125,7 +111,7 @@ class Statistics:
 
     @property
     def tvalues(self) -> np.ndarray:
-        return self.params / self.stderr
+        return self.estimate.params / self.stderr
 
     @property
     def pvalues(self) -> np.ndarray:

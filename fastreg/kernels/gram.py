@@ -31,7 +31,7 @@ from fastreg.kernels.panels import (
 )
 from fastreg.kernels.scans import extent, weigh, weighted_dot
 from fastreg.kernels.simd.double_double import dd_add, dd_divide
-from fastreg.kernels.simd.policy import helper, inlined, kernel
+from fastreg.kernels.simd.policy import helper, kernel, spliced
 from fastreg.kernels.simd.prefetch import list_lines, next_panel
 from fastreg.kernels.tiles import (
     CELL,
@@ -139,7 +139,7 @@ def centre(
     return _may_be_collinear(cross, columns, extended)
 
 
-@helper
+@spliced
 def _find_origin(
     panel: Panel,
     blocks: int,
@@ -183,7 +183,7 @@ def _in_range(panel: Panel, length: int, extended: bool, cells: np.ndarray) -> b
     return True
 
 
-@inlined
+@spliced
 def open_panel(blocks: int, span: Span, options: int, state: State) -> tuple[Panel, bool]:
     """A panel that is ready for a pass. The call that starts at row 0 surveys the batch, which may fail."""
     (start, _, rows, height), (work, lines, notes, cells, columns, tally) = span, state
@@ -196,7 +196,7 @@ def open_panel(blocks: int, span: Span, options: int, state: State) -> tuple[Pan
     return panel, sound
 
 
-@inlined
+@spliced
 def add_panel(panel: Panel, blocks: int, top: int, count: int, options: int, state: State, pace: int) -> int:
     """Add `count` rows, which stay in the panel. Returns the prefetch cursor, or FAILED."""
     (_, lines, notes, cells, columns, tally), extended = state, options & EXTENDED != 0

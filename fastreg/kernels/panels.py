@@ -12,7 +12,7 @@ from fastreg.kernels.blocks import FLOAT, count_blocks, describe
 from fastreg.kernels.moments import ROUNDING, SCALE
 from fastreg.kernels.packing import pack
 from fastreg.kernels.scans import TINY, extent, mark_nonfinite, summarise_weights, weighted_dot
-from fastreg.kernels.simd.policy import helper
+from fastreg.kernels.simd.policy import helper, spliced
 
 Panel = tuple[np.ndarray, int, int, int]
 
@@ -35,7 +35,7 @@ def begin(panel: Panel) -> None:
         values[r] = 1.0
 
 
-@helper
+@spliced
 def fill(
     panel: Panel,
     blocks: int,

@@ -39,14 +39,10 @@ def diagnostics(
     if estimate.obstacle or not estimate.sigma[which]:
         raise ValueError(f"There are no diagnostics, because {estimate.obstacle or 'the fit is exact'}.")
     source = model.encoder.observations(data, weights, weighted=estimate.sums.tally.weighted)
-    influence, errors = rowwise.influence(source, model.statistics)
-    rows, fitted, residuals, leverage, standardised, cook = complete(
-        np.arange(errors.shape[1]),
-        collect(source, estimate.maps.predict, model.schema.k, in_place=True)[which],
-        errors[which],
-        influence.leverage,
-        influence.std_residuals[which],
-        influence.cooks_distance[which],
+    values = rowwise.influence(source, model.statistics, with_residuals=True)
+    predictions = collect(source, estimate.maps.predict, model.schema.k, in_place=True)
+    rows, fitted, leverage, standardised, cook, residuals = complete(
+        np.arange(values.shape[1]), predictions[which], values[0], *values[1 + which :: model.schema.k]
     )
     outliers, influential = _largest(abs(standardised)), _largest(cook)
     grid = panels(axes, 2, 2)

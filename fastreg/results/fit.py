@@ -69,9 +69,20 @@ class Fit:
     def __repr__(self) -> str:
         return brief(self._model)
 
-    params = _Statistic()
-    coef = _Statistic()
-    intercept = _Statistic()
+    @property
+    def params(self) -> np.ndarray:
+        """The intercept, if there is one, then the slopes. An aliased one is 0."""
+        return _shaped(self._model, frozen(self._model.estimate.params))
+
+    @property
+    def coef(self) -> np.ndarray:
+        """The slopes."""
+        return _shaped(self._model, frozen(self._model.estimate.solution.params[1:]))
+
+    @property
+    def intercept(self) -> Any:
+        return _shaped(self._model, frozen(self._model.estimate.solution.params[0]))
+
     stderr = _Statistic()
     cov = _Statistic()
     tvalues = _Statistic()
@@ -191,12 +202,12 @@ class Fit:
 
     def predict(self, new: Any) -> Any:
         """Fitted values for new rows. Frames are matched by column name, and tensors give tensors."""
-        model, estimate = self._model, self._model.estimate
-        batch = model.encoder.quick_predictors(new) if estimate.factor.kept == estimate.factor.p else None
-        if batch is None:
-            fitted = rowwise.predictions(model.encoder.predictors(new), estimate)
+        model, factor = self._model, self._model.estimate.factor
+        blocks = model.encoder.quick_predictors(new) if factor.kept == factor.p else None
+        if blocks is None:
+            fitted = rowwise.predictions(model.encoder.predictors(new), model.estimate)
         else:
-            fitted = estimate.maps.predict(batch)
+            fitted = model.estimate.maps.fitted.of_dense(blocks, len(new))
         return like_input(fitted[0] if model.schema.vector else fitted.T, new)
 
     def predict_interval(
@@ -236,8 +247,8 @@ class Fit:
         """
         model = self._model
         source = model.encoder.observations(data, weights, weighted=model.estimate.sums.tally.weighted)
-        (leverage, *others), _ = rowwise.influence(source, model.statistics)
-        return Influence(leverage, *(_shaped(model, values.T) for values in others))
+        values = rowwise.influence(source, model.statistics)
+        return Influence(values[0], *(_shaped(model, part.T) for part in np.split(values[1:], 2)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit as JSON, all or nothing. `fastreg.load` reads it."""

@@ -40,7 +40,7 @@ def summarise(model: Model) -> Summary:
 
 def _coefficients(fit: Statistics, response: int) -> list[Section]:
     estimates, errors, t, p = (
-        values[:, response] for values in (fit.params, fit.stderr, fit.tvalues, fit.pvalues)
+        values[:, response] for values in (fit.estimate.params, fit.stderr, fit.tvalues, fit.pvalues)
     )
     shown = numbers([*estimates, *errors])
     grid = [["", "Estimate", "Std. Error", "t value", "Pr(>|t|)", ""]]
@@ -115,7 +115,7 @@ def brief(model: Model) -> str:
     if not fit.solution.converged:
         facts.append("converged=False")
     grid = [["", *(("estimate",) if schema.vector else schema.response_names[:6])]]
-    for name, aliased, row in zip(fit.names[:_MOST_SHOWN], fit.aliased, fit.params, strict=False):
+    for name, aliased, row in zip(fit.names[:_MOST_SHOWN], fit.aliased, fit.estimate.params, strict=False):
         grid.append([name, *("NA" if aliased else number(value, ".6g") for value in row[:6])])
     more = len(fit.names) - _MOST_SHOWN
     return as_text([f"Fit({', '.join(facts)})", grid, *([f"... and {more} more"] if more > 0 else [])])

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg.data.batch import Batch, dense
+from fastreg.data.batch import dense
 from fastreg.data.columns import TIME_KINDS, Chunk, take, zoned
 from fastreg.data.encoder import Encoder
 from fastreg.data.schema import Schema
 from fastreg.data.source import Source
+from fastreg.data.sparse import Blocks
 from fastreg.formula.design import Design
 from fastreg.formula.encoding import complete_rows
 from fastreg.formula.syntax import Name, deparse, names_in
@@ -50,8 +51,8 @@ class ArrayEncoder(NamedTuple):
     def predictors(self, new: Any) -> Source:
         return open_predictors(self.schema, new)
 
-    def quick_predictors(self, new: Any) -> Batch | None:
-        return Batch(self.schema, len(new), (new,)) if is_small_matrix(new, self.schema.p) else None
+    def quick_predictors(self, new: Any) -> Blocks | None:
+        return (new,) if is_small_matrix(new, self.schema.p) else None
 
     def observations(self, data: tuple[Any, ...], weights: Any = None, *, weighted: bool = False) -> Source:
         if weighted and weights is None:

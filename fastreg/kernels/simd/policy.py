@@ -86,3 +86,8 @@ def helper(function: Callable[..., object]) -> Dispatcher:
 def inlined(function: Callable[..., object]) -> Dispatcher:
     """A helper that is called for each row, where passing its arrays would cost more than its work."""
     return numba.njit(function, no_cpython_wrapper=True, forceinline=True, **_FLAGS)
+
+
+def spliced(function: Callable[..., object]) -> Dispatcher:
+    """A helper that calls large ones. Compiled apart, it would optimise all of those once more."""
+    return numba.njit(function, no_cpython_wrapper=True, inline="always", **_FLAGS)
