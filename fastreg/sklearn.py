@@ -191,7 +191,9 @@ class LinearRegression(_ByMoments, linear_model.LinearRegression):
 
     def _describe(self, factor: Factor, dtype: type, X: Any) -> None:
         self.rank_ = factor.kept
-        if issparse(X):  # scikit-learn has no singular values then, and they would cost more than the fit
+        if type(X) is not np.ndarray and issparse(
+            X
+        ):  # scikit-learn has no singular values then, and they would cost more than the fit
             self.__dict__.pop("singular_", None)
         else:
             self.singular_: np.ndarray = singular_values(factor.R).astype(dtype)

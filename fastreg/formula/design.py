@@ -83,6 +83,13 @@ class Design:
                 raise ValueError(f"wrong constants for {call} in the design")
         return design
 
+    def for_columns(self, names: list[str]) -> Design:
+        """A copy that has learned nothing, in which a dot stands for the table's other columns."""
+        terms = Terms(self.formula, names) if self.terms.dotted else self.terms
+        design = replace(self, dot=terms.dot, learned={})
+        design.terms = terms  # spares parsing the formula again
+        return design
+
     def completed(self, kinds: dict[str, str], levels: dict[str, list[str]], cautions: list[str]) -> Design:
         """A copy with what a survey of the data found."""
         design = replace(self, kinds=kinds, levels=levels, cautions=tuple(cautions))

@@ -54,6 +54,8 @@ PADDING = 8  # rows beyond a panel's height, which keep its columns out of each 
 
 _BLOCK = 96  # streamed columns that stay in L2 together (bench/test_fit.py, 500 columns)
 _BAND = 32  # rows of the moments that are filled together
+_FEW_COLUMNS = 24  # the square of this many fits in the smallest panel
+_NEARLY_COLLINEAR = 1e-3  # the share of its square that the earlier columns leave
 _NEARLY_CONSTANT = 1e-11  # a variance over the squared mean, below which rounding may be all that varies
 
 
@@ -97,22 +99,36 @@ def _multiply_panel(
 
 
 @helper
-def _may_be_collinear(cross: np.ndarray, columns: np.ndarray, extended: bool) -> bool:
-    """With the intercept or, if `extended`, with each other. Float64 sums are kept only if they are not."""
+def _may_be_collinear(cross: np.ndarray, columns: np.ndarray, extended: bool, L: np.ndarray) -> bool:
+    """With the intercept or, if `extended`, with each other. Float64 sums are kept only if they are not.
+
+    L : room for a rough factor, which for a few columns is cheaper than judging their rounding.
+    """
     m, p = cross.shape[1], cross.shape[2] - 1
-    correlations = 0.0  # their squares' sum bounds how far an eigenvalue can be from 1
+    if extended and p > _FEW_COLUMNS:
+        return True
     for i in range(p):
-        barely_varies = cross[0, i, i] < _NEARLY_CONSTANT * columns[MEAN, m] * columns[MEAN, i] ** 2
-        if barely_varies and (extended or cross[0, i, i] > 0):
+        square, mean = cross[0, i, i], columns[MEAN, i]
+        if square < _NEARLY_CONSTANT * columns[MEAN, m] * mean * mean and (extended or square > 0):
             return True
-        for j in range(i if extended else 0):
-            correlations += 2 * (cross[0, i, j] / cross[0, i, i]) * (cross[0, i, j] / cross[0, j, j])
-    return not correlations < 0.9
+        for j in range(i + 1 if extended else 0):
+            left = cross[0, i, j]
+            for earlier in range(j):
+                left -= L[i * p + earlier] * L[j * p + earlier]
+            if j == i and not left > _NEARLY_COLLINEAR * square:
+                return True
+            L[i * p + j] = left / L[j * p + j] if j < i else math.sqrt(left)
+    return False
 
 
 @kernel
 def centre(
-    cells: np.ndarray, shift: np.ndarray, cross: np.ndarray, columns: np.ndarray, extended: bool
+    cells: np.ndarray,
+    shift: np.ndarray,
+    cross: np.ndarray,
+    columns: np.ndarray,
+    extended: bool,
+    work: np.ndarray,
 ) -> bool:
     """Turn the sums about the shift into means and centred products. True if predictors may be collinear."""
     m, p = cross.shape[1], cross.shape[2] - 1
@@ -136,7 +152,7 @@ def centre(
     for i in range(m):
         mean = dd_add((columns[MEAN, i], columns[MEAN + 1, i]), (shift[i] * columns[SCALE, i], 0.0))
         columns[MEAN, i], columns[MEAN + 1, i] = mean
-    return _may_be_collinear(cross, columns, extended)
+    return _may_be_collinear(cross, columns, extended, work)
 
 
 @spliced

@@ -79,6 +79,12 @@ def _with_masks(values: Sequence[Any]) -> np.ndarray:
 
 def open_column(values: Any, subject: str) -> tuple[int, Reader]:
     """The column's length, and a function that reads a slice of it, with no copy where that is possible."""
+    if (
+        is_instance(values, "pandas", "Series")
+        and isinstance(values.dtype, np.dtype)
+        and values.dtype in READABLE
+    ):
+        return len(values), values.to_numpy().__getitem__
     if is_instance(values, "polars", "Series"):
         if is_instance(values.dtype, "polars", "Enum"):
             return len(values), partial(_read_enum, values, _levels(values.dtype.categories, len(values)))

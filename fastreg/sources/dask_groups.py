@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastreg.readers.dask import fold_tree
+from fastreg.readers.dask import Opaque, fold_tree
 from fastreg.readers.dask_graphs import array_shuffles, lineage, partitions, require_fixed_order
 from fastreg.sources.arrays import check_rows
 
@@ -81,34 +81,44 @@ def with_known_shape(array: Array) -> Array:
 
 def array_group(arrays: Mapping[str, Array]) -> Group:
     """Arrays of known shape, in whole rows, and cut as the first one is."""
-    import dask.array as da
+    import dask
 
     first_name, first = next(iter(arrays.items()))
     if len(set(map(array_shuffles, arrays.values()))) > 1:
         for name, array in arrays.items():
             require_fixed_order(array, name, UNPAIRED)
-    operands = []
     for name, array in arrays.items():
         check_rows(first.shape, name, len(array), first_name)
-        # Rechunking trusts the declared shapes, so they are checked before it.
-        checked = array.map_blocks(partial(_as_declared, name), meta=da.utils.meta_from_array(array))
-        whole_rows = checked.rechunk((first.chunks[0], *array.shape[1:]))
-        operands += [whole_rows, ("rows", f"columns of {name}")[: array.ndim]]
-    joined = da.blockwise(
-        partial(_join_blocks, tuple(arrays)),
-        ("rows",),
-        *operands,
-        align_arrays=False,
-        meta=np.empty(0, object),
-    )
-    return Group(first_name, first, list(joined.to_delayed()), first.chunks[0])
+    cut_alike = [_in_rows(name, array, first.chunks[0]) for name, array in arrays.items()]
+    # Optimising them one by one would give each its own copy of what they share, such as a shuffle.
+    blocks = [array.to_delayed(optimize_graph=False).ravel() for array in cut_alike]
+    widths = {name: array.shape[1:] for name, array in arrays.items()}
+    join = dask.delayed(_join_blocks, name="fastreg-join", pure=False)
+    joined = [
+        join(Opaque((widths, number, height)), *(each[number] for each in blocks))
+        for number, height in enumerate(first.chunks[0])
+    ]
+    return Group(first_name, first, joined, first.chunks[0])
+
+
+def _in_rows(name: str, array: Array, heights: tuple[int, ...]) -> Array:
+    from dask.array.utils import meta_from_array
+
+    if array.chunks[0] == heights and array.npartitions == len(heights):
+        return array
+    # Rechunking trusts the declared shapes, so they are checked before it.
+    checked = array.map_blocks(partial(_as_declared, name), meta=meta_from_array(array))
+    return checked.rechunk((heights, *array.shape[1:]))
 
 
 def _as_declared(
     name: str, block: np.ndarray, block_info: dict[int | None, dict[str, tuple[int, ...]]] | None = None
 ) -> np.ndarray:
     assert block_info is not None
-    declared, place = tuple(block_info[None]["chunk-shape"]), block_info[None]["chunk-location"]
+    return _checked(name, block, block_info[None]["chunk-location"], tuple(block_info[None]["chunk-shape"]))
+
+
+def _checked(name: str, block: np.ndarray, place: tuple[int, ...], declared: tuple[int, ...]) -> np.ndarray:
     if np.shape(block) != declared:
         raise ValueError(
             f"Block {place} of {name} has shape {np.shape(block)}, but the Dask array declares {declared}. "
@@ -117,9 +127,11 @@ def _as_declared(
     return block
 
 
-def _join_blocks(names: tuple[str, ...], *blocks: np.ndarray | list[np.ndarray]) -> Partition:
-    """A matrix arrives as a list of its blocks across, of which there is one."""
+def _join_blocks(
+    declared: Opaque[tuple[dict[str, tuple[int, ...]], int, int]], *blocks: np.ndarray
+) -> Partition:
+    widths, number, height = declared.value
     return {
-        name: block[0] if isinstance(block, list) else block
-        for name, block in zip(names, blocks, strict=True)
+        name: _checked(name, block, (number, 0)[: 1 + len(width)], (height, *width))
+        for (name, width), block in zip(widths.items(), blocks, strict=True)
     }

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -27,7 +26,6 @@ from fastreg.formula.functions import FACTOR_FUNCTIONS, bind
 from fastreg.formula.learning import learn_constants
 from fastreg.formula.survey import with_levels
 from fastreg.formula.syntax import Call, Name, Node, names_in, walk
-from fastreg.formula.terms import Terms
 from fastreg.readers.dask import DaskStream
 from fastreg.readers.files import FileStream
 from fastreg.readers.files.common import MixedColumnError
@@ -67,7 +65,7 @@ def measure_formula(draft: Design, data: Any, *, drop: bool, again: bool) -> tup
     while True:
         table = open_table(data, terms.mentioned + extra, text, numeric, labels=labels, numerals=numerals)
         check_columns(terms.mentioned + extra, table.names)
-        design = replace(draft, dot=Terms(draft.formula, table.names).dot if terms.dotted else [], learned={})
+        design = draft.for_columns(table.names)
         try:
             return _measure(table, design, drop=drop, again=again)
         except MixedColumnError as error:

@@ -63,7 +63,7 @@ def _gram_pass(
     m, blocks, weighted = p + k, batch.blocks, batch.weights is not None
     options = gram.EXTENDED * extended + gram.DROP_MISSING * batch.drop + gram.WEIGHTED * weighted
     height = _HEIGHT if k < _GROUP else 128
-    if LANES == 8 and 16 <= p < 400:  # the tiles outrun L2 there, so more of a panel must stay in L1
+    if LANES == 8 and 16 <= p < 400 and not extended:  # these tiles outrun L2, so more must stay in L1
         height = min(height, 192 if p < 160 else 256)
     if rows < height:
         height = rows // 8 * 8 + 8  # whole vectors at every width
@@ -83,7 +83,7 @@ def _gram_pass(
             return None
     cross = zeros((2, m, p + 1))
     # Only a column that is nearly collinear, if just with the intercept, can be aliased for its rounding.
-    if gram.centre(cells, notes[panels.SHIFT], cross, columns, extended) or (
+    if gram.centre(cells, notes[panels.SHIFT], cross, columns, extended, work) or (
         extended and entries is not None
     ):
         note_rounding(batch, columns)

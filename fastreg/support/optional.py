@@ -17,4 +17,7 @@ def require(module: str, purpose: str, install: str | None = None) -> Any:
 def is_instance(value: object, module: str, *classes: str) -> bool:
     """`isinstance` that never imports: a value cannot come from a module that is not loaded."""
     loaded = sys.modules.get(module)
-    return loaded is not None and any(isinstance(value, getattr(loaded, name, ())) for name in classes)
+    for name in classes if loaded is not None else ():
+        if isinstance(value, getattr(loaded, name, ())):
+            return True
+    return False
