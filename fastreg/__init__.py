@@ -14,7 +14,7 @@ from fastreg.results.fit import Fit, load
 from fastreg.results.moments import Moments
 from fastreg.support.messages import FitWarning
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Cholesky",
     "Fit",
