@@ -14,14 +14,14 @@ def _megabytes(status, field):
     return int(re.search(rf"{field}:\s+(\d+)", status)[1]) * 1024 / 1e6
 
 
-def extra_memory(run):
+def extra_memory(run, process="self"):
     """How far one call raises the resident memory, in MB."""
     if not LINUX:
         return None
     gc.collect()
     getattr(ctypes.CDLL(None), "malloc_trim", int)(0)  # or memory freed earlier would be used again unseen
-    status = Path("/proc/self/status")
-    Path("/proc/self/clear_refs").write_text("5")
+    status = Path(f"/proc/{process}/status")
+    Path(f"/proc/{process}/clear_refs").write_text("5")
     before = _megabytes(status.read_text(), "VmRSS")
     run()
     return max(0.0, _megabytes(status.read_text(), "VmHWM") - before)

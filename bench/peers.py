@@ -14,8 +14,8 @@ VALUES = 40_000_000  # 320 MB of float64
 
 @lru_cache(1)
 def standard(columns):
-    """X, y and the exact parameters, in about 320 MB."""
-    return known_problem(VALUES // (columns + 1), columns)
+    """X, y and the exact parameters, in about 320 MB, or more where that would be too few rows."""
+    return known_problem(max(VALUES // (columns + 1), 3 * columns), columns)
 
 
 def shape(X):

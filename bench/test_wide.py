@@ -16,7 +16,7 @@ SQUARE = np.random.default_rng(0).normal(size=(2500, 2500))
 @each("name", ["fastreg", "NumPy normal equations", "an exact fit", "a full set of dummies"])
 @each("columns", [100, 250, 500, 1300, 3000, 5000])
 def test_wide(race, columns, name):
-    """Estimates on 320 MB. The floor is n p^2 operations at the rate of dgemm, plus LAPACK's Cholesky"""
+    """Estimates on 320 MB or more. The floor is n p^2 operations at dgemm's rate, plus LAPACK's Cholesky"""
     X, y, exact = standard(columns)
     if name in peers.ALL:
         race(shape(X), name, peers.ALL[name](X, y), exact, floor=floor(X) if name == "fastreg" else None)

@@ -7,6 +7,7 @@ from fastreg.estimators.solvers.cholesky import Cholesky
 from fastreg.estimators.solvers.descent import GradientDescent
 from fastreg.estimators.solvers.minimiser import Optim
 from fastreg.fitting import fit, lm, moments, solve
+from fastreg.inference.autocorrelated import DriscollKraay, NeweyWest
 from fastreg.minimise.optim import optim
 from fastreg.numpy_drop_in import lstsq
 from fastreg.objective import cost, gradient, gradient_step
@@ -17,10 +18,12 @@ from fastreg.support.messages import FitWarning
 __version__ = "0.2.0"
 __all__ = [
     "Cholesky",
+    "DriscollKraay",
     "Fit",
     "FitWarning",
     "GradientDescent",
     "Moments",
+    "NeweyWest",
     "Optim",
     "cost",
     "fit",
@@ -34,7 +37,7 @@ __all__ = [
     "solve",
 ]
 # A pickle then names these by where they are public, which no change of layout moves.
-for _public in (Cholesky, Fit, FitWarning, GradientDescent, Moments, Optim):
+for _public in (Cholesky, DriscollKraay, Fit, FitWarning, GradientDescent, Moments, NeweyWest, Optim):
     _public.__module__ = __name__
 
 

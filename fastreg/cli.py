@@ -21,17 +21,19 @@ import numpy as np
 import fastreg
 from fastreg import demo
 from fastreg.estimators.solvers.cholesky import Solver
+from fastreg.inference.choice import Errors
 from fastreg.inference.heteroskedastic import HC_KINDS
 from fastreg.minimise.optim import METHODS
 from fastreg.readers.files import expand
 from fastreg.readers.files.common import polars
 from fastreg.readers.files.paths import is_parquet
+from fastreg.results.display import Table
 from fastreg.results.fit import Fit, model_of
 from fastreg.support.messages import printable
 from fastreg.support.output import atomic_write, held_back
 
 _DATA_HELP = "a CSV, TSV or Parquet file, a folder of them, or a quoted glob"
-_STATISTICS = ("sigma", "r2", "adj_r2", "fvalue", "f_pvalue", "loglik", "aic", "bic")
+_STATISTICS = ("sigma", "r2", "adj_r2", "within_r2", "fvalue", "f_pvalue", "loglik", "aic", "bic")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -51,9 +53,20 @@ def _parser() -> _Parser:
     fit.add_argument("formula", help='an R formula, such as "y ~ x + factor(g)"')
     fit.add_argument("--weights", metavar="COLUMN", help="precision weights")
     fit.add_argument(
-        "--se", choices=HC_KINDS, type=str.upper, help="heteroskedasticity-consistent standard errors"
+        "--se",
+        choices=(*HC_KINDS, "NW", "DK"),
+        type=str.upper,
+        help="robust standard errors: heteroskedasticity-consistent, Newey-West or Driscoll-Kraay",
     )
-    fit.add_argument("--cluster", metavar="COLUMN", help="clustered standard errors")
+    fit.add_argument("--lags", type=int, help="for NW and DK")
+    fit.add_argument("--time", metavar="COLUMN", help="for NW and DK; NW's default is the rows' order")
+    fit.add_argument("--unit", metavar="COLUMN", help="for NW on a panel")
+    fit.add_argument(
+        "--cluster",
+        metavar="COLUMN",
+        action="append",
+        help="clustered standard errors; repeat it for more keys",
+    )
     fit.add_argument("--ridge", type=float, default=0.0, help="the penalty on the slopes")
     solvers = ["cholesky", "descent", *map(str.lower, METHODS)]
     fit.add_argument(
@@ -135,6 +148,20 @@ def _solver(options: argparse.Namespace) -> Solver | None:
     return next((fastreg.Optim(method) for method in METHODS if method.lower() == options.solver), None)
 
 
+def _errors(options: argparse.Namespace) -> Errors:
+    if options.se not in ("NW", "DK"):
+        if (options.lags, options.time, options.unit) != (None, None, None):
+            raise ValueError("--lags, --time and --unit need --se NW or --se DK.")
+        return options.se
+    if options.lags is None:
+        raise ValueError(f"--se {options.se} needs --lags.")
+    if options.se == "NW":
+        return fastreg.NeweyWest(options.lags, options.time, options.unit)
+    if options.time is None or options.unit is not None:
+        raise ValueError("--se DK needs --time, and takes no --unit.")
+    return fastreg.DriscollKraay(options.lags, options.time)
+
+
 def _check_outputs(outputs: list[str | None], inputs: list[str]) -> None:
     taken = {Path(path).resolve() for path in inputs}
     for path in filter(None, outputs):
@@ -145,12 +172,12 @@ def _check_outputs(outputs: list[str | None], inputs: list[str]) -> None:
 
 def _fit(options: argparse.Namespace) -> None:
     _check_outputs([options.save, options.plot], expand(options.data))
-    passed = {
-        name: getattr(options, name) for name in ("weights", "se", "cluster", "ridge", "missing", "threads")
-    }
+    passed = {name: getattr(options, name) for name in ("weights", "cluster", "ridge", "missing", "threads")}
     with ExitStack() as outputs:
         image = options.plot and outputs.enter_context(atomic_write(options.plot))
-        fit = fastreg.lm(options.formula, options.data, solver=_solver(options), **passed)
+        fit = fastreg.lm(
+            options.formula, options.data, solver=_solver(options), se=_errors(options), **passed
+        )
         text = json.dumps(_report(fit), indent=2) if options.json else fit.summary()
         if image:
             _draw(fit, options.data, image, Path(options.plot).suffix[1:] or "png")
@@ -165,17 +192,22 @@ def _report(fit: Fit) -> dict[str, Any]:
             return [plain(each) for each in value.tolist()]
         return None if isinstance(value, float) and not math.isfinite(value) else value
 
+    def records(table: Table) -> list[dict[str, Any]]:
+        return [dict(zip(table, row, strict=True)) for row in zip(*map(plain, table.values()), strict=True)]
+
     model = model_of(fit)
-    table = {name: plain(column) for name, column in fit.table().items()}
+    effects = model.encoder.effects
     return {
         "formula": model.encoder.formula,
-        "coefficients": [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)],
+        "coefficients": records(fit.table()),
+        "absorbed": {} if effects is None else dict(zip(effects.names, effects.level_counts(), strict=True)),
+        "first_stage": records(fit.first_stage or Table()),
         "se": model.covariance.kind,
         "clusters": model.covariance.clusters,
         "dropped": fit.moments.dropped,
         **{
             name: plain(getattr(fit, name))
-            for name in ("nobs", "rank", "df_residual", "converged", *_STATISTICS)
+            for name in ("nobs", "rank", "df_residual", "converged", "singletons", *_STATISTICS)
         },
     }
 

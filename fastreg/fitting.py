@@ -3,31 +3,23 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from fastreg.data.encoder import Encoder
 from fastreg.data.passes import repeatable
-from fastreg.data.source import NO_ROWS, Source
 from fastreg.estimators.least_squares import LeastSquares
 from fastreg.estimators.solvers.cholesky import Cholesky, Solver
 from fastreg.formula.design import Design
-from fastreg.inference.clustered import Clustered
-from fastreg.inference.covariance import CovarianceEstimator
-from fastreg.inference.heteroskedastic import HC_KINDS, Heteroskedastic
+from fastreg.inference.choice import Errors, choose_covariance
+from fastreg.results import assembly
 from fastreg.results.fit import Fit
-from fastreg.results.model import Model
 from fastreg.results.moments import Moments, parts_of
-from fastreg.sources.dispatch import open_arrays, required
-from fastreg.sources.encoders import ArrayEncoder, FormulaEncoder
-from fastreg.sources.modelled import measure_formula
-from fastreg.sums.factor import Factor
+from fastreg.sources.dispatch import open_arrays, required, separate_keys
+from fastreg.sources.encoders import ArrayEncoder
 from fastreg.sums.precision import measure
-from fastreg.sums.sums import Sums
-from fastreg.support.blas import quietly
 from fastreg.support.checks import check_number
-from fastreg.support.messages import listing, warn
 from fastreg.support.threads import limited
 
 _PLAIN = LeastSquares(intercept=True, ridge=0.0, solver=Cholesky())
@@ -42,7 +34,7 @@ def fit(
     ridge: float = 0.0,
     solver: Solver | None = None,
     missing: str = "raise",
-    se: str | None = None,
+    se: Errors = None,
     cluster: Any = None,
     threads: int | None = None,
 ) -> Fit:
@@ -55,16 +47,19 @@ def fit(
     ridge : adds ridge * |coef|^2 to the RSS. The intercept is spared.
     solver : Cholesky(), GradientDescent() or Optim().
     missing : "raise", or "drop" to leave out rows with a NaN.
-    se : "HC0" to "HC3" for heteroskedasticity-consistent standard errors.
-    cluster : (n,) labels, for clustered standard errors.
+    se : "HC0" to "HC3" for heteroskedasticity-consistent standard errors, NeweyWest or DriscollKraay.
+    cluster : (n,) labels for clustered standard errors, or up to three columns of them.
     threads : the most threads to use. The result does not depend on it.
     """
-    estimator, errors = _least_squares(intercept, ridge, solver), _covariance(se, cluster)
-    source = open_arrays(X, required(y), weights, cluster, _drops(missing))
+    estimator = _least_squares(intercept, ridge, solver)
+    errors = choose_covariance(se, None if cluster is None else separate_keys(cluster))
+    source = open_arrays(X, required(y), weights, None if errors is None else errors.keys, _drops(missing))
     if errors is not None:
         source = repeatable(source)
     with limited(threads):
-        return _fitted(ArrayEncoder(source.schema), measure(source), estimator, errors, source)
+        return Fit(
+            assembly.from_sums(ArrayEncoder(source.schema), measure(source), estimator, errors, source)
+        )
 
 
 def moments(
@@ -86,6 +81,7 @@ def solve(
     if not isinstance(moments, Moments):
         raise TypeError(f"moments is a {type(moments).__name__}. Pass moments(X, y), or a Fit's .moments.")
     encoder, sums = parts_of(moments)
+    encoder.require_plain_sums()
     estimator = _least_squares(
         encoder.intercept is not False if intercept is None else intercept, ridge, solver
     )
@@ -93,7 +89,7 @@ def solve(
         raise ValueError(
             f"intercept={intercept} contradicts the formula of these moments. Change that instead."
         )
-    return _fitted(encoder, sums, estimator)
+    return Fit(assembly.from_sums(encoder, sums, estimator))
 
 
 def lm(
@@ -104,30 +100,31 @@ def lm(
     ridge: float = 0.0,
     solver: Solver | None = None,
     missing: str = "drop",
-    se: str | None = None,
-    cluster: str | None = None,
+    se: Errors = None,
+    cluster: str | Sequence[str] | None = None,
     threads: int | None = None,
 ) -> Fit:
     """Fit an R formula, such as "y ~ x + factor(g)".
 
+    "y ~ x | firm + industry^year" absorbs effects, and "y ~ x | firm | price ~ cost" adds instruments.
+
     data : a pandas, Polars, Arrow or Dask table, a dict of columns, a Polars LazyFrame, or the path of
         CSV, TSV or Parquet files (one, a glob, a folder or a list).
-    weights, cluster : column names.
+    weights, cluster : column names. `cluster` may be a list of up to three.
 
     The other arguments are those of `fit`.
     """
-    errors, drop = _covariance(se, cluster), _drops(missing)
-    for name, column in (("weights", weights), ("cluster", cluster)):
+    errors, drop = choose_covariance(se, _column_names(cluster)), _drops(missing)
+    keys: dict[str, Any] = {} if errors is None else dict(errors.keys)
+    for name, column in {"weights": weights, **keys}.items():
         if not isinstance(column, str | None):
             raise TypeError(
                 f"{name} is a {type(column).__name__}. Add it to the data, and pass the column's name."
             )
-    draft = Design(formula, [], weights, cluster)
-    estimator = _least_squares(draft.terms.intercept, ridge, solver)
+    draft = Design(formula, [], weights, list(keys.values()), with_instruments=True)
+    estimator = _least_squares(draft.terms.intercept and not draft.terms.absorbed, ridge, solver)
     with limited(threads):
-        design, source, sums = measure_formula(draft, data, drop=drop, again=errors is not None)
-        design.warn_of_slips()
-        return _fitted(FormulaEncoder(design), sums, estimator, errors, source)
+        return Fit(assembly.from_table(draft, data, estimator, errors, drop=drop))
 
 
 def _least_squares(intercept: Any, ridge: Any, solver: Any) -> LeastSquares:
@@ -147,59 +144,14 @@ def _is_a_penalty(number: float) -> bool:
     return 0 <= number < math.inf
 
 
-def _covariance(se: Any, cluster: Any) -> CovarianceEstimator | None:
-    """None for classical errors, which need no rows."""
-    if se is not None and se not in HC_KINDS:
-        raise ValueError(f"se is {se!r}. Use None for classical errors, or one of {listing(HC_KINDS)}.")
+def _column_names(cluster: Any) -> list[Any] | None:
     if cluster is None:
-        return None if se is None else Heteroskedastic(se)
-    if se in ("HC2", "HC3"):
-        raise ValueError(f'se="{se}" cannot be clustered. Leave se out, or use "HC0" or "HC1".')
-    return Clustered(se or "HC1")
+        return None
+    is_a_list = isinstance(cluster, list | tuple) and all(isinstance(name, str) for name in cluster)
+    return list(dict.fromkeys(cluster)) if is_a_list else [cluster]
 
 
 def _drops(missing: Any) -> bool:
     if missing not in ("raise", "drop"):
         raise ValueError(f'missing is {missing!r}. Use "raise" or "drop".')
     return missing == "drop"
-
-
-def _fitted(
-    encoder: Encoder,
-    sums: Sums,
-    estimator: LeastSquares,
-    errors: CovarianceEstimator | None = None,
-    source: Source | None = None,
-) -> Fit:
-    if not sums.nobs:
-        raise ValueError(_no_rows(sums))
-    estimate = estimator.estimate(sums)
-    _warn_of_collinearity(encoder, estimate.factor)
-    if errors is None or source is None or estimate.obstacle:
-        return Fit(Model(encoder, estimator, estimate))
-    with quietly(sums.schema.p):
-        return Fit(Model(encoder, estimator, estimate, errors.compute(source, estimate)))
-
-
-def _no_rows(sums: Sums) -> str:
-    if sums.tally.weighted:
-        return "The weights are all zero in the complete rows. Give at least one row a positive weight."
-    if sums.tally.dropped:
-        rows = sums.tally.dropped
-        return f"All {rows:,} rows have a missing value. Leave out the columns that are mostly missing."
-    return NO_ROWS
-
-
-def _warn_of_collinearity(encoder: Encoder, factor: Factor) -> None:
-    sums = factor.sums
-    if factor.kept < factor.p:
-        aliased = listing(np.array(sums.schema.predictor_names, object)[factor.aliased])
-        message = f"Aliased, as collinear with earlier columns, and held at 0: {aliased}."
-        if factor.intercept and encoder.intercept is None and sums.constant.any():
-            message += " If you added a column of ones yourself, pass intercept=False."
-        warn(message)
-    if suspect := factor.suspect:
-        warn(
-            "Collinear with earlier columns but for rounding, which their coefficients then fit: "
-            f"{listing(np.array(sums.schema.predictor_names, object)[suspect])}. Leave such a column out."
-        )

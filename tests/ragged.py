@@ -7,13 +7,27 @@ import mmap
 import sys
 
 import numpy as np
+import pandas as pd
 import scipy.sparse
 from numpy.testing import assert_allclose
 
 import fastreg
-from fastreg.kernels import buffers, by_key, cholesky, gram, keys, misfit, rows, sparse, sparse_rows
+from fastreg.kernels import (
+    buffers,
+    by_key,
+    cholesky,
+    effects,
+    gram,
+    keys,
+    levels,
+    misfit,
+    rows,
+    sparse,
+    sparse_rows,
+)
 from fastreg.kernels.simd import policy, prefetch
 from fastreg.sums import precision
+from tests.panels import Textbook, panel
 
 GUARD, MARGIN = 0x7FF8DEADBEEF, 64
 NO_LINES = prefetch.line_list(0, 0, 0)  # it is never written
@@ -29,6 +43,11 @@ UNCHECKED = [
     (by_key, "add_by_key", "work lines totals"),
     (misfit, "subtract_products", "B"),
     (keys, "number_texts", "codes"),
+    (levels, "add_levels", "work lines table"),
+    (levels, "subtract_levels", "work lines out"),
+    (effects, "subtract_through", "out"),
+    (effects, "mix", "target"),
+    (effects, "dot_columns", "out"),
 ]
 
 
@@ -115,17 +134,17 @@ def check_keyed(n, p, weighted, rng):
     """Sparse columns beside dense ones, with both kinds of robust error."""
     values, y = rng.normal(size=(n, p)), rng.normal(size=n)
     w = rng.uniform(0.5, 2, n) if weighted else np.ones(n)
-    levels = rng.permutation(np.arange(n) % (n // 12 + 2))
+    codes = rng.permutation(np.arange(n) % (n // 12 + 2))
     values[0, 0] *= 1e4
     data = {f"x{j}": fenced(column, "C", j % 2) for j, column in enumerate(values.T)}
     formula = f"y ~ {' + '.join(data)} + factor(g)"
     data |= {
         "y": y,
         "w": w,
-        "g": levels,
+        "g": codes,
         "site": np.array([f"a long label {r % (n // 2)}" for r in range(n)]),
     }
-    A = np.c_[np.ones(n), values, np.eye(levels.max() + 1)[levels][:, 1:]]
+    A = np.c_[np.ones(n), values, np.eye(codes.max() + 1)[codes][:, 1:]]
     shares = np.linalg.pinv(A * np.sqrt(w)[:, None]) * np.sqrt(w)
     scores = shares * (y - A @ (shares @ y))
     options = {"weights": "w" if weighted else None, "se": "HC0"}
@@ -136,6 +155,17 @@ def check_keyed(n, p, weighted, rng):
     matrix = scipy.sparse.csr_array(A[:, 1:])
     matrix.data, matrix.indices = fenced(matrix.data, "C", 1), fenced(matrix.indices, "C", 1)
     assert_allclose(fastreg.fit(matrix, y, weights=w).predict(matrix), A @ (shares @ y), atol=1e-9)
+
+
+def check_absorbed(n, p, key_count, rng):
+    data = panel(n, n, (n // 6, n // 12, 3)[:key_count])
+    data = data.join(pd.DataFrame(rng.normal(size=(n, p))).add_prefix("x"))
+    names, absorbed, weights = [f"x{j}" for j in range(p)], list("abc"[:key_count]), rng.choice([None, "w"])
+    columns = {
+        name: fenced(data[name].to_numpy(), "C", rng.integers(2)) for name in [*names, *absorbed, "y", "w"]
+    }
+    fit = fastreg.lm(f"y ~ {' + '.join(names)} | {' + '.join(absorbed)}", columns, weights=weights)
+    assert_allclose(fit.params, Textbook(data, names, absorbed, weights).coef, atol=1e-9)
 
 
 def main():
@@ -165,6 +195,10 @@ def main():
     ):
         precision.SMALL_PRODUCTS = np.inf if extended else 0
         check_keyed(n, p, rng.integers(2), rng)
+        guarded.check()
+        count += 1
+    for n, p, key_count in itertools.product([63, 65, 128, 517], [1, 2, 3, 4, 7, 8, 23], [1, 2, 3]):
+        check_absorbed(n, p, key_count, rng)
         guarded.check()
         count += 1
     assert not guarded.unused, guarded.unused

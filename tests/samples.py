@@ -62,6 +62,13 @@ SAMPLES = {
     "far row": (lambda: fit(np.append(1e7, X[1:, 0]), y, se="HC3"), X[:, 0]),
     "nested": (lambda: lm("y ~ x + factor(site)", TABLE, cluster="site"), TABLE),
 }
+PANEL = {
+    "absorbed": (lambda: lm("cbind(y, t) ~ x | g + site", TABLE, weights="w", cluster=["site", "g"]), TABLE),
+    "three keys": (lambda: lm("y ~ x | g^on + site + w", MORE, se=fastreg.DriscollKraay(1, "day")), MORE),
+    "instruments": (lambda: lm("y ~ x | gb ~ g + t", MORE, se=fastreg.NeweyWest(2)), MORE),
+    "absorbed instruments": (lambda: lm("y ~ 1 | g | x ~ t + gb", MORE), MORE),
+}
+BY_VERSION = {1: SAMPLES, 2: SAMPLES | PANEL}
 
 
 def file_of(version, name):
@@ -70,7 +77,13 @@ def file_of(version, name):
 
 def results_of(fit, new):
     """What a saved model must go on giving."""
-    values = {"predict": fit.predict(new), "limits": fit.predict_interval(new, weights=2.0).upper}
+    values = {"predict": fit.predict(new)}
+    if effects := fit.effects:
+        values |= {f"effects of {key}": table["effect"] for key, table in effects.items()}
+    else:
+        values["limits"] = fit.predict_interval(new, weights=2.0).upper
+    if first_stage := fit.first_stage:
+        values["first stage"] = first_stage["f"]
     values |= {
         name: getattr(fit, name) for name in ("params", "stderr", "r2", "fvalue", "aic", "nobs", "rank")
     }
@@ -81,7 +94,7 @@ if __name__ == "__main__":
     version, results = int(sys.argv[1]), {}
     file_of(version, "results").parent.mkdir()  # samples are made once, by the release that they stand for
     warnings.simplefilter("ignore")
-    for name, (make, new) in SAMPLES.items():
+    for name, (make, new) in BY_VERSION[version].items():
         (made := make()).save(file_of(version, name))
         results[name] = results_of(made, new)
     file_of(version, "results").write_text(json.dumps(results))

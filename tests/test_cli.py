@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 import fastreg
 from fastreg import cli, demo
 from tests.exact import exact_fit
+from tests.panels import panel
 
 TEXT = "y,x,g,w\n1,1,a,1\n3,2,b,2\n5,3,a,1\n6,4,b,2\n8,5,a,1\n9,NA,b,1\n7,7,b,3\n"
 
@@ -29,6 +30,28 @@ def run(tmp_path, monkeypatch, capfd):
         return code, *capfd.readouterr()
 
     return run
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options"),
+    [
+        ("--cluster a --cluster b", {"cluster": ["a", "b"]}),
+        ("--se nw --lags 2 --time t --unit c", {"se": fastreg.NeweyWest(2, "t", "c")}),
+        ("--se dk --lags 2 --time site", {"se": fastreg.DriscollKraay(2, "site")}),
+    ],
+)
+def test_a_panel(run, arguments, options, tmp_path):
+    formula, data = "y ~ x | a + b | price ~ z1", panel()
+    data.to_csv(tmp_path / "panel.csv", index=False)
+    output = run(
+        "fit", "panel.csv", formula, *arguments.split(), "--json", "--save", "m.json", "--plot", "p.png"
+    )[1]
+    report, fit = json.loads(output), fastreg.lm(formula, data, **options)
+    assert_allclose([row["stderr"] for row in report["coefficients"]], fit.stderr, rtol=1e-7)
+    assert report["absorbed"] == {"a": 60, "b": 12} and report["first_stage"][0]["term"] == "price"
+    assert_allclose(
+        np.array(run("predict", "m.json", "panel.csv")[1].split()[1:], float), fit.predict(data), atol=1e-7
+    )
 
 
 def test_fit_prints_the_summary(run):

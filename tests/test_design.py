@@ -20,7 +20,7 @@ def design_of(terms, **fields):
         "formula": f"y ~ {terms}",
         "dot": [],
         "weights": None,
-        "cluster": None,
+        "keys": [],
         "kinds": {"total": "number", "x": "number", "g": "label"},
         "learned": {"scale(total)": [1.0, 2.0]},
         "levels": {"g": ["a", "b", "c"], "factor(total > 1)": ["FALSE", "TRUE"]},

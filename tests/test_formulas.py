@@ -292,7 +292,7 @@ def test_moments_with_different_bases_do_not_add():
         ("y ~ np.log(a)", "Did you mean 'log'"),
         ("y ~ eval('1')", r"eval\(\), which formulas do not have"),
         ("y ~ log(a, raw = T)", r"the arguments are log\(x, base\)"),
-        ("y ~ a | f", "fixed effects"),
+        ("y ~ (a | f) + b", "absorbed keys after them"),
         ("y ~ 2 * a", r"inside I\(\)"),
         ("y ~ my column", "backquotes"),
         ("y ~ (a", r"where '\)' should be"),

@@ -16,7 +16,7 @@ import fastreg
 from fastreg.results.versions import VERSION
 from fastreg.sklearn import LinearRegression, Ridge
 from tests.exact import problem
-from tests.samples import SAMPLES, TABLE, file_of, results_of
+from tests.samples import BY_VERSION, SAMPLES, TABLE, file_of, results_of
 
 SAMPLE = file_of(VERSION, "clustered")
 DOUBTFUL = ["leverage 1", "far row", "nested"]  # 0.1 got their robust errors wrong
@@ -57,18 +57,21 @@ def test_a_fit_comes_back_bit_for_bit(name, route, tmp_path):
     assert_array_equal(fastreg.solve(back.moments).params, fastreg.solve(fit.moments).params)
 
 
-@pytest.mark.parametrize("name", SAMPLES)
-@pytest.mark.parametrize("version", range(1, VERSION + 1))
+@pytest.mark.parametrize(
+    ("version", "name"),
+    [(version, name) for version in range(1, VERSION + 1) for name in BY_VERSION[version]],
+)
 def test_every_kind_of_saved_model_opens_whole(version, name, tmp_path):
     doubtful = version == 1 and name in DOUBTFUL
     with pytest.warns(fastreg.FitWarning, match="Fit again") if doubtful else nullcontext():
         saved = fastreg.load(file_of(version, name))
     saved.save(tmp_path / "again.json")
-    make, new = SAMPLES[name]
+    make, new = BY_VERSION[version][name]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         fresh, again, results = make(), fastreg.load(tmp_path / "again.json"), results_of(saved, new)
-        assert_allclose(fastreg.solve(saved.moments + saved.moments).nobs, 2 * fresh.nobs)
+        if name in SAMPLES:
+            assert_allclose(fastreg.solve(saved.moments + saved.moments).nobs, 2 * fresh.nobs)
     for result, values in json.loads(file_of(version, "results").read_text())[name].items():
         if not (doubtful and result in ("limits", "stderr", "fvalue")):
             assert_allclose(results[result], values, rtol=1e-11, err_msg=result)

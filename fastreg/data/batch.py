@@ -76,7 +76,7 @@ def with_keys(batch: Batch, keys: tuple[Column, ...], names: tuple[str, ...]) ->
                 raise ValueError(
                     f'{name} is missing in {where}. Fill it in, or leave such rows out with missing="drop".'
                 )
-            Y = (np.where(missing[:, None], np.nan, dense(Y)),)
+            Y = (np.where(missing[:, None], np.nan, dense(Y)),) if Y else ()
     return batch._replace(Y=Y, keys=keys)
 
 
@@ -127,6 +127,17 @@ def raise_on_bad_value(batch: Batch) -> None:
             values = dense(slab.take(slice(row, row + 1)).blocks)[0]
             column = int(is_bad(values).argmax()) if is_bad(values).any() else len(values) - 1
             raise ValueError(_complaint(batch, slab.start + row, column, values[column]))
+
+
+def incomplete_rows(batch: Batch) -> np.ndarray | None:
+    """A mask, or None if there are none. A value that cannot be fitted is an error, as in the Gram pass."""
+    with np.errstate(all="ignore"):
+        values = (block.values if isinstance(block, Sparse) else block for block in batch.blocks)
+        finite = all(own is None or own.dtype.kind != "f" or np.isfinite(own.sum()) for own in values)
+    if finite and (batch.weights is None or batch.weights.min(initial=0) >= 0):
+        return None
+    raise_on_bad_value(batch)
+    return _rows_where(np.isnan, batch)
 
 
 def _is_not_finite(values: np.ndarray) -> np.ndarray:

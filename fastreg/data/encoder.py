@@ -13,6 +13,20 @@ from fastreg.data.sparse import Blocks
 from fastreg.support.records import Record
 
 
+class AbsorbedEffects(Protocol):
+    """What results show of them. See absorb/effects.py."""
+
+    @property
+    def names(self) -> list[str]: ...
+
+    @property
+    def singletons(self) -> int: ...
+
+    def level_counts(self) -> list[int]: ...
+
+    def by_level(self, slopes: np.ndarray) -> dict[str, tuple[list[int | str], np.ndarray]]: ...
+
+
 class Encoder(Protocol):
     """Nothing outside sources/ asks which kind an encoder is."""
 
@@ -28,11 +42,17 @@ class Encoder(Protocol):
         """What has been taken from the responses."""
 
     @property
+    def effects(self) -> AbsorbedEffects | None: ...
+
+    @property
     def is_a_curve(self) -> bool:
         """Whether the predictors are numbers made from one of the user's columns."""
 
     def predictors(self, new: Any) -> Source:
         """New rows, with no responses."""
+
+    def explain_gaps(self, new: Any) -> None:
+        """Warn if some of these rows are complete, and yet cannot be encoded."""
 
     def quick_predictors(self, new: Any) -> Blocks | None:
         """Their blocks, if `new` is small and kernels can take it as it is."""
@@ -51,6 +71,9 @@ class Encoder(Protocol):
 
     def sweep(self, data: tuple[Any, ...], name: str, grid: np.ndarray, means: np.ndarray) -> np.ndarray:
         """A row of predictors for each value of one input, with the other inputs averaged out."""
+
+    def require_plain_sums(self) -> None:
+        """Raise unless the sums are of the rows as they are, which can be added and solved again."""
 
     def shared_with(self, other: Encoder, schema: Schema) -> Encoder:
         """The encoder of both sides' rows together, which have this schema."""

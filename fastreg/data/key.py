@@ -5,7 +5,7 @@ One rule says when two labels are the same: `label_text` spells them alike. So 7
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -190,6 +190,7 @@ class CombinedKey:
     """Numbers the combinations of several columns' labels. A row that misses one of them is missing."""
 
     def __init__(self, columns: int) -> None:
+        self.columns = columns
         self._parts = [Key() for _ in range(columns)]
         self._pairs = [Key() for _ in range(columns - 1)]  # of the code so far and the next column's
 
@@ -197,13 +198,32 @@ class CombinedKey:
         return len((self._pairs or self._parts)[-1])
 
     def number(self, *columns: Column) -> np.ndarray:
-        parts = [key.number(column) for key, column in zip(self._parts, columns, strict=True)]
-        complete = np.logical_and.reduce([part >= 0 for part in parts])
-        combined, codes = parts[0][complete], np.full(len(complete), MISSING_CODE, np.int32)
-        for pairs, part in zip(self._pairs, parts[1:], strict=True):
-            combined = pairs.number(_paired(combined, part[complete]))
-        codes[complete] = combined
+        return self._combined(Key.number, columns)
+
+    def find(self, *columns: Column) -> np.ndarray:
+        return self._combined(Key.find, columns)
+
+    def _combined(
+        self, look_up: Callable[[Key, Column], np.ndarray], columns: tuple[Column, ...]
+    ) -> np.ndarray:
+        codes, *parts = (look_up(key, column) for key, column in zip(self._parts, columns, strict=True))
+        for pairs, part in zip(self._pairs, parts, strict=True):
+            least = np.minimum(codes, part)  # missing prevails over unseen
+            known = slice(None) if least.min(initial=0) >= 0 else least >= 0
+            least[known] = look_up(pairs, _paired(codes[known], part[known]))
+            codes = least
         return codes
+
+    def codes(self) -> list[np.ndarray]:
+        """For each column, the code of its own label in each combination."""
+        later, combined = [], np.arange(len(self))
+        for pairs in reversed(self._pairs):
+            combined, last = np.divmod(pairs.tokens[combined], 2**31)
+            later.append(last)
+        return [combined, *reversed(later)]
+
+    def tokens(self, column: int) -> np.ndarray:
+        return self._parts[column].tokens
 
     def absorb(self, other: CombinedKey) -> np.ndarray:
         """Add another key's combinations, and return the code that each of them has here."""
@@ -214,11 +234,11 @@ class CombinedKey:
         return combined
 
     def labels(self) -> list[tuple[int | str, ...]]:
-        combined = [(label,) for label in self._parts[0].labels()]
-        for pairs, part in zip(self._pairs, self._parts[1:], strict=True):
-            last = part.labels()
-            combined = [(*combined[token // 2**31], last[token % 2**31]) for token in pairs.tokens.tolist()]
-        return list(combined)
+        parts = (
+            np.array(key.labels(), object)[codes]
+            for key, codes in zip(self._parts, self.codes(), strict=True)
+        )
+        return list(zip(*parts, strict=True))
 
 
 def grown(array: np.ndarray, used: int, needed: int) -> np.ndarray:

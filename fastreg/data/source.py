@@ -1,6 +1,7 @@
 """What the rest of the package needs from any data: a repeatable, ordered fold over batches."""
 
 from collections.abc import Callable
+from functools import partial, reduce
 from typing import NamedTuple, TypeVar
 
 from fastreg.data.batch import Batch
@@ -42,6 +43,7 @@ class Slices(Source):
     rows: int
     sizes = COPIES  # or larger, if `batch` makes no copy
     sparsity: Sparsity | None = None
+    can_sample = True  # whether `batch` takes a slice with a step
 
     def batch(self, rows: slice) -> Batch:
         raise NotImplementedError
@@ -53,6 +55,46 @@ class Slices(Source):
             if len(parts) == 1
             else fold_all(parts, lambda rows: fn(self.batch(rows)), merge)
         )
+
+
+def mapped(source: Source, change: Callable[[Batch], Batch], schema: Schema) -> Source:
+    """The source with each batch changed on its way. `change` may copy the batch."""
+    return (
+        _MappedSlices(source, change, schema)
+        if isinstance(source, Slices)
+        else _MappedStream(source, change, schema)
+    )
+
+
+class _MappedSlices(Slices):
+    can_sample = False
+
+    def __init__(self, source: Slices, change: Callable[[Batch], Batch], schema: Schema) -> None:
+        self.source, self.change, self.schema, self.rows = source, change, schema, source.rows
+
+    def batch(self, rows: slice) -> Batch:
+        return self.change(self.source.batch(rows))
+
+
+class _MappedStream(Source):
+    def __init__(self, source: Source, change: Callable[[Batch], Batch], schema: Schema) -> None:
+        self.source, self.change, self.schema = source, change, schema
+
+    def fold(self, fn: Callable[[Batch], Result], merge: Callable[[Result, Result], Result]) -> Result:
+        return self.source.fold(partial(_changed, self.change, fn, merge), merge)
+
+    def require_order(self) -> None:
+        self.source.require_order()
+
+
+def _changed(
+    change: Callable[[Batch], Batch],
+    fn: Callable[[Batch], Result],
+    merge: Callable[[Result, Result], Result],
+    batch: Batch,
+) -> Result:
+    parts = split_rows(batch.rows, batch.schema.p, batch.schema.k)
+    return reduce(merge, (fn(change(batch.take(rows))) for rows in parts))
 
 
 def sample_rows(rows: int, wanted: int) -> slice:

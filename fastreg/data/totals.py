@@ -6,7 +6,7 @@ import numpy as np
 
 from fastreg.data.batch import Batch
 from fastreg.data.combine import add_rows, sum_by_key
-from fastreg.data.key import Key, grown
+from fastreg.data.key import CombinedKey, Key, grown
 from fastreg.data.schema import Schema
 from fastreg.data.sparse import Blocks, Sparse, has_sparse, split
 
@@ -18,7 +18,7 @@ class Totals:
     """
 
     def __init__(
-        self, batch: Batch, shift: np.ndarray, key: Key, codes: np.ndarray, factors: np.ndarray
+        self, batch: Batch, shift: np.ndarray, key: CombinedKey, codes: np.ndarray, factors: np.ndarray
     ) -> None:
         """codes : each row's, in `key`, or negative to leave it out. factors : (any, rows)."""
         self.key, self.layout, self.width = key, None, batch.schema.p + 1

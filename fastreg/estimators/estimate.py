@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
@@ -32,16 +33,32 @@ class Solution(NamedTuple):
     history: History | None = None
 
 
+@dataclass
 class Estimate:
     """Parameters, with what inference needs to know of them.
 
     factor : of the columns whose products with the residuals are the scores.
-    used : the degrees of freedom that the parameters took.
+    used : the degrees of freedom that the parameters took, absorbed ones included.
     bias : why tests of these parameters do not hold, if they do not.
+    indirect : what stands between the factor's columns and the user's, so that leverage is not known.
+    total_norm : of each response about its mean, if effects were absorbed from it.
+    nested : those of `used` that clustered errors do not count.
     """
 
-    def __init__(self, factor: Factor, solution: Solution, used: int, bias: str | None = None) -> None:
-        self.factor, self.solution, self.used, self.bias = factor, solution, used, bias
+    factor: Factor
+    solution: Solution
+    used: int
+    bias: str | None = None
+    indirect: str | None = None
+    total_norm: np.ndarray | None = None
+    nested: int = 0
+
+    def require_leverage(self, purpose: str) -> None:
+        if self.indirect:
+            raise ValueError(
+                f"{purpose} needs each row's leverage, which a fit with {self.indirect} does not have. "
+                "Leave it out, or fit without them."
+            )
 
     @property
     def sums(self) -> Sums:
@@ -82,6 +99,9 @@ class Estimate:
             and {"iteration": history.iteration, "cost": history.cost, "params": history.params},
             "used": self.used,
             "bias": self.bias,
+            "indirect": self.indirect,
+            "total_norm": self.total_norm,
+            "nested": self.nested,
         }
 
     @classmethod
@@ -104,7 +124,15 @@ class Estimate:
         )
         used = read_value(record, "used", int)
         require(0 <= used < 2**63, "degrees of freedom")
-        return cls(factor, solution, used, read_optional(record, "bias", str))
+        return cls(
+            factor,
+            solution,
+            used,
+            read_optional(record, "bias", str),
+            read_optional(record, "indirect", str),
+            None if record["total_norm"] is None else read_array(record, "total_norm", k),
+            read_value(record, "nested", int),
+        )
 
 
 class Estimator(Protocol):

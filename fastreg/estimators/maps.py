@@ -50,6 +50,18 @@ class Maps:
         return M
 
     @cached_property
+    def basis(self) -> np.ndarray:
+        """The intercept and the slopes as combinations of the whitened coordinates."""
+        factor = self.factor
+        basis = np.zeros((factor.p + 1, factor.p + 1))
+        basis[0, 0], basis[0, 1:], basis[1:, 1:] = (
+            1 / factor.sums.root_weight,
+            -factor.whitened_means,
+            factor.U,
+        )
+        return basis
+
+    @cached_property
     def distance(self) -> RowMap:
         """A whitened row's squared length. Times its weight, that is its leverage."""
         return RowMap(self.whitening, self.shift, squared=len(self.whitening))

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from fastreg.data.batch import Batch
-from fastreg.data.columns import KINDS, Chunk, Column, kind_of
+from fastreg.data.columns import KINDS, Chunk, kind_of
 from fastreg.data.key import Key
 from fastreg.data.schema import MAX_COLUMNS, Schema
 from fastreg.data.source import Sparsity
@@ -43,11 +43,12 @@ class Design:
     formula: str
     dot: list[str]  # the columns that "." stood for
     weights: str | None = None
-    cluster: str | None = None
+    keys: list[str] = field(default_factory=list)  # the columns that the standard errors need
     kinds: dict[str, str] = field(default_factory=dict)  # by column
     learned: dict[str, list[float]] = field(default_factory=dict)  # by the text of a function's call
     levels: dict[str, list[str]] = field(default_factory=dict)  # by factor, the reference first
     cautions: tuple[str, ...] = field(default=(), compare=False)  # for whoever fits it, so never saved
+    with_instruments: bool = False  # only while it is fitted, as the last of the predictors
 
     def to_record(self) -> dict[str, object]:
         """The fields under the names that saved models use, as JSON's types."""
@@ -55,7 +56,7 @@ class Design:
             "formula": self.formula,
             "dot": list(self.dot),
             "weights": self.weights,
-            "cluster": self.cluster,
+            "keys": list(self.keys),
             "kinds": dict(self.kinds),
             "learned": {call: list(constants) for call, constants in self.learned.items()},
             "levels": {factor: list(levels) for factor, levels in self.levels.items()},
@@ -73,7 +74,7 @@ class Design:
             formula=record["formula"],
             dot=record["dot"],
             weights=record["weights"],
-            cluster=record["cluster"],
+            keys=record["keys"],
             kinds=record["kinds"],
             learned=record["learned"],
             levels=record["levels"],
@@ -85,7 +86,9 @@ class Design:
 
     def for_columns(self, names: list[str]) -> Design:
         """A copy that has learned nothing, in which a dot stands for the table's other columns."""
-        terms = Terms(self.formula, names) if self.terms.dotted else self.terms
+        terms = self.terms
+        if terms.dotted:
+            terms = Terms(self.formula, names, with_instruments=self.with_instruments)
         design = replace(self, dot=terms.dot, learned={})
         design.terms = terms  # spares parsing the formula again
         return design
@@ -96,6 +99,15 @@ class Design:
         design.terms = self.terms  # spares parsing the formula again
         return design
 
+    def without_instruments(self) -> Design:
+        terms = Terms(self.formula, self.dot)
+        levels = {name: levels for name, levels in self.levels.items() if name in terms.variable_names}
+        return replace(self, levels=levels, with_instruments=False)
+
+    def key_columns(self, observed: bool) -> list[str]:
+        """Those of a batch's keys: the standard errors' if `observed`, and then the absorbed ones."""
+        return [*(self.keys if observed else ()), *self.terms.key_columns]
+
     def warn_of_slips(self) -> None:
         """Call this once in a fit, which may have tried several designs."""
         for caution in self.cautions:
@@ -103,7 +115,7 @@ class Design:
 
     @cached_property
     def terms(self) -> Terms:
-        return Terms(self.formula, self.dot)
+        return Terms(self.formula, self.dot, with_instruments=self.with_instruments)
 
     @property
     def offsets(self) -> list[str]:
@@ -111,11 +123,11 @@ class Design:
 
     def columns(self, observed: bool) -> list[str]:
         """The columns that predictions read or, if `observed`, that fitting reads."""
-        terms = self.terms
-        if not observed:
-            return names_in(*terms.variables, *terms.offsets)
-        extra = [Name(name) for name in (self.weights, self.cluster) if name is not None]
-        return names_in(*terms.variables, *terms.offsets, *terms.responses, *extra)
+        terms, weights = self.terms, [] if self.weights is None else [Name(self.weights)]
+        observations = (*terms.responses, *weights) if observed else ()
+        return names_in(
+            *terms.variables, *terms.offsets, *observations, *map(Name, self.key_columns(observed))
+        )
 
     def encodes_like(self, other: Design) -> bool:
         shared = self.kinds.keys() & other.kinds.keys()
@@ -129,7 +141,7 @@ class Design:
         return self.terms.full_dummies(factors)
 
     @cached_property
-    def keys(self) -> dict[str, Key]:
+    def level_keys(self) -> dict[str, Key]:
         """By factor. A level's code is its place in `levels`."""
         return {name: Key(levels) for name, levels in self.levels.items()}
 
@@ -194,14 +206,13 @@ class Design:
                 )
         return Scope(chunk.columns, chunk.rows, self.kinds, self.learned)
 
-    def observations(self, scope: Scope) -> tuple[tuple[np.ndarray, ...], np.ndarray | None, Column | None]:
-        """The responses, weights and clusters."""
+    def observations(self, scope: Scope) -> tuple[tuple[np.ndarray, ...], np.ndarray | None]:
+        """The responses and the weights."""
         weights = None if self.weights is None else scope.numbers(Name(self.weights))
-        cluster = None if self.cluster is None else scope.columns[self.cluster]
-        return tuple(map(scope.numbers, self.terms.responses)), weights, cluster
+        return tuple(map(scope.numbers, self.terms.responses)), weights
 
     def encode(self, chunk: Chunk, observed: bool, drop: bool) -> Batch:
-        """The chunk's predictors and, if `observed`, its responses, weights and clusters."""
+        """The chunk's predictors and, if `observed`, its responses, weights and keys."""
         return encode_chunk(self, chunk, observed=observed, drop=drop)
 
 
@@ -221,7 +232,7 @@ _RECORD_CHECKS: dict[str, Callable[[object], bool]] = {
     "formula": lambda value: isinstance(value, str),
     "dot": lambda value: _is_list_of(str, value),
     "weights": lambda value: isinstance(value, str | None),
-    "cluster": lambda value: isinstance(value, str | None),
+    "keys": lambda value: _is_list_of(str, value),
     "kinds": lambda value: _is_dict_of(lambda kind: isinstance(kind, str) and kind in KINDS, value),
     "learned": lambda value: _is_dict_of(lambda constants: _is_list_of(float, constants), value),
     "levels": lambda value: _is_dict_of(_are_levels, value),

@@ -33,12 +33,14 @@ _FLOAT32_ROUNDING = 2.0**-24
 
 
 def encode_chunk(design: Design, chunk: Chunk, *, observed: bool, drop: bool) -> Batch:
-    """The chunk's predictors and, if `observed`, its responses, weights and clusters."""
+    """The chunk's predictors and, if `observed`, its responses, weights and keys."""
     scope, terms = design.scope(chunk), design.terms
     values = [scope.variable(node) for node in terms.variables]
-    Y, weights, cluster = design.observations(scope) if observed else ((), None, None)
+    Y, weights = design.observations(scope) if observed else ((), None)
+    key_names = tuple(design.key_columns(observed))
+    keys = tuple(chunk.columns[name] for name in key_names)
     offsets = [scope.numbers(node) for node in terms.offsets]
-    needed = [*values, *Y, *offsets, weights, cluster]
+    needed = [*values, *Y, *offsets, weights, *keys]
     coded = [
         _codes(design, name, value, needed, chunk)
         if name in design.levels
@@ -55,7 +57,7 @@ def encode_chunk(design: Design, chunk: Chunk, *, observed: bool, drop: bool) ->
         design.schema, chunk.rows, X, Y, weights, drop, chunk.start, chunk.locate, offset,
         rounding=_rounding(design, chunk, X), unscaled=_unscaled(design, chunk),
     )  # fmt: skip
-    return batch if cluster is None else with_keys(batch, (cluster,), ("cluster",))
+    return with_keys(batch, keys, tuple(map(repr, key_names))) if keys else batch
 
 
 def complete_rows(columns: Sequence[Column | None], rows: int) -> np.ndarray:
@@ -68,9 +70,9 @@ def complete_rows(columns: Sequence[Column | None], rows: int) -> np.ndarray:
 
 def _codes(design: Design, name: str, value: Column, needed: list[Column | None], chunk: Chunk) -> np.ndarray:
     """A factor's codes. An unknown level is an error, unless its row misses something else that is needed."""
-    codes = design.keys[name].find(value)
+    codes = design.level_keys[name].find(value)
     if codes.min(initial=0) < 0 and (unseen := codes == UNSEEN).any():
-        codes[unseen] = design.keys[name].find(_to_15_digits(take(value, unseen)))
+        codes[unseen] = design.level_keys[name].find(_to_15_digits(take(value, unseen)))
         unseen = codes == UNSEEN
         codes[unseen] = 0  # harmless in a row that is dropped anyway
         unseen &= complete_rows(needed, chunk.rows)

@@ -52,8 +52,12 @@ def with_levels(design: Design, scan: Scan) -> Design:
     empty = [name for name in columns if name not in survey.kinds]
     if empty or survey.gaps is not None:
         raise no_complete_row(survey.rows, empty, survey.gaps or Counter())
-    if design.cluster is not None and design.cluster not in names_in(*terms.variables):
-        del survey.kinds[design.cluster]  # any labels will do
+    for name in set(design.keys) - {
+        *names_in(*terms.variables, *terms.responses),
+        *terms.key_columns,
+        design.weights,
+    }:
+        del survey.kinds[name]  # any labels will do
     cautions = list(terms.cautions)
     for name, found in survey.factors.items():
         if is_mostly_numerals(nodes[name], found):
@@ -75,15 +79,15 @@ def _survey(design: Design, chunk: Chunk) -> _Survey:
         for name, value in zip(terms.variable_names, values, strict=True)
         if kind_of(value) in (*FACTOR_KINDS, "logical")
     }
-    Y, weights, cluster = design.observations(scope)
-    extras = [column for column in (weights, cluster) if column is not None]
+    (Y, weights), keys = design.observations(scope), design.key_columns(observed=True)
+    extras = [*([] if weights is None else [weights]), *(chunk.columns[name] for name in keys)]
     needed = [*values, *Y, *map(scope.numbers, terms.offsets), *extras]
     if not factors and chunk.rows and first_row_is_complete(needed):
         return survey
     complete = complete_rows(needed, chunk.rows)
     if not complete.any():
         names = [deparse(node) for node in (*terms.variables, *terms.responses, *terms.offsets)]
-        names += [name for name in (design.weights, design.cluster) if name is not None]
+        names += [name for name in (design.weights, *keys) if name is not None]
         survey.gaps = count_gaps(names, needed)
     for name, value in factors.items():
         survey.factors[name] = _within_limit(name, present_levels(value, complete))

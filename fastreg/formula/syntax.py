@@ -159,8 +159,11 @@ class _Parser:
         return Call(function, tuple(arguments), tuple(keywords))
 
 
-def parse(formula: str, switches: Container[str]) -> tuple[Node, Node]:
-    """The two sides of the tilde. T and F name columns, except after a keyword in `switches`."""
+def parse(formula: str, switches: Container[str]) -> tuple[Node, Node, Node | None]:
+    """The two sides of the tilde, and what follows a second one.
+
+    T and F name columns, except after a keyword in `switches`.
+    """
     if not isinstance(formula, str):
         raise TypeError(f'formula is a {type(formula).__name__}. Pass text first, as in lm("y ~ x", data).')
     if len(formula) > MAX_LENGTH:
@@ -172,7 +175,8 @@ def parse(formula: str, switches: Container[str]) -> tuple[Node, Node]:
     if not parser.accept("~"):
         parser.fail("'~'")
     right = parser.expression(1, 0)
-    return (left, right) if parser.next == "" else parser.fail("an operator such as '+'")
+    instruments = parser.expression(1, 0) if parser.accept("~") else None
+    return (left, right, instruments) if parser.next == "" else parser.fail("an operator such as '+'")
 
 
 def _quote(text: str, mark: str) -> str:

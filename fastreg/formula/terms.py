@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from fastreg.data.schema import MAX_COLUMNS
-from fastreg.formula.functions import SWITCHES, bind, class_of
+from fastreg.formula.functions import bind, class_of
 from fastreg.formula.functions.base import Function
-from fastreg.formula.syntax import Call, Chain, Literal, Name, Node, deparse, names_in, parse, walk
+from fastreg.formula.parts import split_formula
+from fastreg.formula.syntax import Call, Chain, Literal, Name, Node, deparse, names_in, walk
 from fastreg.support.messages import listing
 
 MAX_ORDER = 32  # variables in one interaction
@@ -53,8 +54,10 @@ class Terms:
     `cautions` has a message for each way in which it is valid, but probably not what was meant.
     """
 
-    def __init__(self, formula: str, others: Sequence[str]) -> None:
-        left, right = parse(formula, SWITCHES)
+    def __init__(self, formula: str, others: Sequence[str], *, with_instruments: bool = False) -> None:
+        left, right, self.absorbed, endogenous, instruments = split_formula(formula)
+        extra = [] if endogenous is None or instruments is None else [endogenous, instruments]
+        self.key_columns = [column for columns in self.absorbed.values() for column in columns]
         named = _responses(left)
         self.response_names = [name for name, _ in named]
         self.responses = [node for _, node in named]
@@ -63,13 +66,17 @@ class Terms:
         self.dot: list[str] = []
         self.dotted = "." in names_in(right)
         if self.dotted:
-            taken = {*names_in(left), ""}
+            taken = {*names_in(left, *extra), *self.key_columns, ""}
             self.dot = [name for name in others if name not in taken]
         self._places: dict[str, int] = {}
         self._nodes: list[Node] = []
         self._pairs = 0
         self._self_crossed: dict[str, str] = {}  # as written, and as it was probably meant
         expanded = self._expand(right, adding=True)
+        # The effects stand in for an intercept, and the later parts have no say in it.
+        intercept = self.intercept or bool(self.absorbed)
+        later = [self._expand(part, adding=True) for part in extra]
+        self.intercept = intercept
         self.cautions = [_no_powers(self._self_crossed)] if self._self_crossed else []
 
         # As in R, a response on the right is dropped, and an offset is no term.
@@ -87,13 +94,47 @@ class Terms:
             raise ValueError("formula has an offset() inside an interaction. Add it on its own, with +.")
         self.offsets = [self._nodes[min(term)] for term in expanded if term <= offsets]
         kept = sorted((sorted(term) for term in expanded if not term <= offsets), key=len)
+        self.exogenous = self.regressors = len(kept)  # how many of the terms are, which come first
+        if later:
+            self._check_instrumented(expanded, later[0], later[1], offsets, response)
+            kept += sorted(map(sorted, later[0]), key=len)
+            self.regressors = len(kept)
+            if with_instruments:
+                kept += sorted((sorted(term) for term in later[1] if term not in expanded), key=len)
         used = {
             place: index for index, place in enumerate(sorted({place for term in kept for place in term}))
         }
         self.variables = [self._nodes[place] for place in used]
         self.variable_names = [deparse(node) for node in self.variables]
         self.terms: list[Term] = [tuple(used[place] for place in term) for term in kept]
-        self.mentioned = [name for name in names_in(left, right) if name != "."]
+        self.mentioned = [name for name in names_in(left, right, *extra) if name != "."] + self.key_columns
+
+    @property
+    def is_instrumented(self) -> bool:
+        return self.regressors > self.exogenous
+
+    def _check_instrumented(
+        self,
+        exogenous: _TermSet,
+        endogenous: _TermSet,
+        instruments: _TermSet,
+        offsets: set[int],
+        response: int | None,
+    ) -> None:
+        if not endogenous:
+            raise ValueError(
+                'formula has no term before its second ~. Name one, as in "y ~ x | price ~ cost".'
+            )
+        for term in (*endogenous, *instruments):
+            label = ":".join(deparse(self._nodes[place]) for place in sorted(term))
+            if term & offsets or term == {response}:
+                raise ValueError(
+                    f"formula has {label} among its instruments or what they stand for. Remove it."
+                )
+            if term in endogenous and (term in exogenous or term in instruments):
+                raise ValueError(
+                    f"formula has {label} as endogenous, and in another part too. Keep it only there."
+                )
 
     def label(self, term: Term) -> str:
         return ":".join(self.variable_names[place] for place in term)
@@ -149,7 +190,7 @@ class Terms:
             return {}
         if isinstance(node, Chain) and node.rest[0][0] == "|":
             raise ValueError(
-                "formula has '|'. Write fixed effects as + factor(column), and a logical or inside I()."
+                "formula has '|' inside its terms. Put absorbed keys after them, and a logical or inside I()."
             )
         if not isinstance(node, Chain) or node.rest[0][0] not in ("+", "-", "*", "/", ":", "^", "%in%"):
             return {self._variable(node): None}

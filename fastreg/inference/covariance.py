@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -20,18 +21,17 @@ class Covariance(NamedTuple):
 
     kind: str
     roots: np.ndarray | None = None  # (k, 1 + p, any): S, where the covariance is S S'
-    blind: np.ndarray | None = None  # (1 + p, any): orthonormal directions of which residuals say nothing
+    blind: np.ndarray | None = None  # (1 + p, any): unit directions of which residuals say nothing
     noise: float = 0.0  # an error under this share of the classical one is only rounding
-    clusters: int | None = None
+    detail: str = ""  # follows the kind in its label
+    df: int | None = None  # for t and F tests, if they are not the residual ones
+    clusters: int | None = None  # the fewest, over the keys
+    clipped: bool = False  # negative eigenvalues were set to 0
     doubtful: bool = False  # it was saved by a release that could get it wrong
 
     @property
     def label(self) -> str:
-        return self.kind + (f", clustered in {self.clusters} groups" if self.clusters else "")
-
-    def df(self, estimate: Estimate) -> int:
-        """For t and F tests."""
-        return self.clusters - 1 if self.clusters else estimate.df_residual
+        return self.kind + self.detail
 
     def errors(self, combinations: np.ndarray) -> np.ndarray:
         """(rows, k): the standard errors of combinations of the coordinates."""
@@ -58,7 +58,7 @@ class Covariance(NamedTuple):
         root, unseen : the rows of `roots` and of `blind` for the effects' directions.
         """
         unknown = unseen is not None and norm(unseen, 0).max() > _BLIND_SHARE
-        if unknown or (self.clusters or np.inf) <= len(effects):
+        if unknown or (self.df or np.inf) < len(effects):
             return np.full_like(effects, np.nan)
         triangle = lower_root(root)
         pivots = abs(triangle.diagonal())
@@ -72,21 +72,27 @@ class Covariance(NamedTuple):
             "roots": self.roots,
             "blind": self.blind,
             "noise": self.noise,
+            "detail": self.detail,
+            "df": self.df,
             "clusters": self.clusters,
+            "clipped": self.clipped,
             "doubtful": self.doubtful,
         }
 
     @classmethod
     def from_record(cls, record: Record, estimate: Estimate) -> Covariance:
         (p, k), roots, blind = estimate.sums.schema[:2], record["roots"], record["blind"]
-        clusters = read_optional(record, "clusters", int)
-        require(clusters is None or 1 < clusters <= estimate.sums.nobs, "clusters")
+        df = read_optional(record, "df", int)
+        require(df is None or 0 < df < estimate.sums.nobs, "df")
         return cls(
             read_value(record, "kind", str),
             None if roots is None else read_array(record, "roots", k, p + 1, len(roots[0][0])),
             None if blind is None else read_array(record, "blind", p + 1, len(blind[0])),
             read_value(record, "noise", float),
-            clusters,
+            read_value(record, "detail", str),
+            df,
+            read_optional(record, "clusters", int),
+            read_value(record, "clipped", bool),
             read_value(record, "doubtful", bool),
         )
 
@@ -98,9 +104,17 @@ class CovarianceEstimator(Protocol):
     """It needs a pass over the rows, whose batches have the keys that it names."""
 
     @property
-    def keys(self) -> tuple[str, ...]: ...
+    def keys(self) -> Mapping[str, object]:
+        """By what errors call them: columns' names in `lm`, and arrays in `fit`."""
 
     def compute(self, source: Source, estimate: Estimate) -> Covariance: ...
+
+
+def psd_root(matrix: np.ndarray) -> tuple[np.ndarray, bool]:
+    """A root with any negative eigenvalues taken as 0, and whether one was more than rounding."""
+    values, vectors = np.linalg.eigh(matrix)
+    rounding = 1e-14 * abs(values).max()
+    return vectors * np.sqrt(np.where(values > rounding, values, 0.0)), bool(values[0] < -1e4 * rounding)
 
 
 def noise_of(estimate: Estimate) -> float:

@@ -26,9 +26,14 @@ _Meat = tuple[list[Partial], list[Batch]]  # for each response, and the rows tha
 
 class Heteroskedastic(NamedTuple):
     kind: str
-    keys: tuple[str, ...] = ()
+
+    @property
+    def keys(self) -> dict[str, object]:
+        return {}
 
     def compute(self, source: Source, estimate: Estimate) -> Covariance:
+        if _POWERS[self.kind]:
+            estimate.require_leverage(f'se="{self.kind}"')
         power, units = _POWERS[self.kind], residual_units(estimate)
         roots, pieces = _roots(source, estimate, power, extended=estimate.sums.extended)
         blind = None
@@ -40,7 +45,7 @@ class Heteroskedastic(NamedTuple):
                 np.hstack([root, far.whitened[:, ~exact] * own])
                 for root, own in zip(roots, scores, strict=True)
             ]
-            blind = (far.whitened * np.sqrt(far.weights))[:, exact] if exact.any() else None
+            blind = far.blind
         scale = estimate.sums.nobs / estimate.df_residual if self.kind == "HC1" else 1.0
         return Covariance(self.kind, finished_roots(roots, scale, estimate), blind, noise_of(estimate))
 

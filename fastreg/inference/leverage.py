@@ -22,6 +22,12 @@ class FarRows(NamedTuple):
     residuals: np.ndarray  # (k, rows)
     whitened: np.ndarray  # (1 + p, rows)
 
+    @property
+    def blind(self) -> np.ndarray | None:
+        """The directions that rows of leverage 1 decide alone."""
+        exact = self.room == 0
+        return (self.whitened * np.sqrt(self.weights))[:, exact] if exact.any() else None
+
 
 def is_far(leverage: np.ndarray) -> np.ndarray:
     return (leverage > FAR) & (leverage < 2 - FAR)

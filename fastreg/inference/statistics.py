@@ -53,7 +53,7 @@ class Statistics:
 
     @property
     def df_tests(self) -> int:
-        return self.covariance.df(self.estimate)
+        return self.covariance.df or self.estimate.df_residual
 
     @property
     def rss(self) -> np.ndarray:
@@ -74,8 +74,24 @@ class Statistics:
 
     @property
     def r2(self) -> np.ndarray:
+        total = self.estimate.total_norm
+        if total is None:
+            return self._explained_share
+        return np.where(total > 0, 1 - (self.solution.residual_norm / total) ** 2, np.nan)
+
+    @property
+    def within_r2(self) -> np.ndarray:
+        """What the regressors explain of what the absorbed effects leave. NaN if none were absorbed."""
+        return np.full_like(self.sigma, np.nan) if self.estimate.total_norm is None else self._explained_share
+
+    @property
+    def r2_is_centred(self) -> bool:
+        return self.centred or self.estimate.total_norm is not None
+
+    @property
+    def _explained_share(self) -> np.ndarray:
         residual, total = self.solution.residual_norm, self._total_norm
-        if self.estimate.obstacle or self.centred != self.factor.intercept:
+        if self.estimate.obstacle or self.estimate.indirect or self.centred != self.factor.intercept:
             r2 = 1 - (residual / total) ** 2
         else:
             explained = norm(self.factor.effects, 0)  # keeps the digits of a tiny R^2
@@ -84,18 +100,14 @@ class Statistics:
 
     @property
     def adj_r2(self) -> np.ndarray:
-        return 1 - (1 - self.r2) * (self.estimate.sums.nobs - self.centred) / (
+        return 1 - (1 - self.r2) * (self.estimate.sums.nobs - self.r2_is_centred) / (
             self.estimate.df_residual or np.nan
         )
 
-    @cached_property
+    @property
     def basis(self) -> np.ndarray:
         """The parameters as combinations of the whitened coordinates."""
-        factor = self.factor
-        basis = np.zeros((factor.p + 1, factor.p + 1))
-        basis[0, 0], basis[0, 1:] = 1 / self.estimate.sums.root_weight, -factor.whitened_means
-        basis[1:, 1:] = factor.U
-        return basis[self.first :]
+        return self.estimate.maps.basis[self.first :]
 
     @cached_property
     def stderr(self) -> np.ndarray:
@@ -148,6 +160,8 @@ class Statistics:
 
     @property
     def loglik(self) -> np.ndarray:
+        if self.estimate.indirect == "instruments":  # two stages maximise no likelihood
+            return np.full_like(self.sigma, np.nan)
         tally, log_rss = self.estimate.sums.tally, 2 * np.log(self.solution.residual_norm)
         return (tally.log_weights - tally.nobs * (np.log(2 * np.pi / tally.nobs) + 1 + log_rss)) / 2
 

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from fastreg.data.batch import Batch
 from fastreg.data.collect import collect
+from fastreg.data.source import Source
 from fastreg.inference import rowwise
 from fastreg.plot._drawing import (
     GUIDE,
@@ -21,6 +23,7 @@ from fastreg.plot._drawing import (
     position,
 )
 from fastreg.results.fit import Fit, model_of
+from fastreg.results.model import Model
 
 _NAMED = 3  # rows numbered in each panel
 _SPAN = 2 / 3  # of the rows, in each local fit of the smoother
@@ -33,38 +36,59 @@ def diagnostics(
 
     data, weights : as for `Fit.influence`. The most extreme rows are numbered, from 0.
     axes : four of them. Returns them in a 2 x 2 array.
+
+    Absorbed effects and instruments leave no leverage to standardise by, and the last panel is a histogram.
     """
     model = model_of(fit)
     estimate, which = model.estimate, position(response, model.schema.response_names, "response")
     if estimate.obstacle or not estimate.sigma[which]:
         raise ValueError(f"There are no diagnostics, because {estimate.obstacle or 'the fit is exact'}.")
     source = model.encoder.observations(data, weights, weighted=estimate.sums.tally.weighted)
-    values = rowwise.influence(source, model.statistics, with_residuals=True)
-    predictions = collect(source, estimate.maps.predict, model.schema.k, in_place=True)
-    rows, fitted, leverage, standardised, cook, residuals = complete(
-        np.arange(values.shape[1]), predictions[which], values[0], *values[1 + which :: model.schema.k]
-    )
-    outliers, influential = _largest(abs(standardised)), _largest(cook)
-    grid = panels(axes, 2, 2)
+    if estimate.indirect:
+        rows, fitted, standardised, residuals = _without_leverage(model, source, data[0], which)
+    else:
+        values = rowwise.influence(source, model.statistics, with_residuals=True)
+        predictions = collect(source, estimate.maps.predict, model.schema.k, in_place=True)
+        rows, fitted, leverage, standardised, cook, residuals = complete(
+            np.arange(values.shape[1]), predictions[which], values[0], *values[1 + which :: model.schema.k]
+        )
+    outliers, grid = _largest(abs(standardised)), panels(axes, 2, 2)
     (first, second), (third, fourth) = grid
 
-    root = np.sqrt(abs(standardised))
-    for ax, x, y, named in (
-        (first, fitted, residuals, outliers),
-        (third, fitted, root, outliers),
-        (fourth, leverage, standardised, influential),
-    ):
-        ax.plot(*_smooth(*cloud(ax, x, y)), linewidth=1.2, **LINE)
-        _number(ax, rows[named], x[named], y[named])
-    for ax in (first, fourth):
-        ax.axhline(0, color=GUIDE, linestyle=":", linewidth=1)
-    _quantiles(second, standardised, rows, outliers)
-    _cook_contours(fourth, fit.rank)
+    _scatter(first, rows, fitted, residuals, outliers)
+    first.axhline(0, color=GUIDE, linestyle=":", linewidth=1)
     label(first, "Fitted values", "Residuals", "Residuals vs Fitted")
+    _quantiles(second, standardised, rows, outliers)
     label(second, "Theoretical quantiles", "Standardised residuals", "Normal Q-Q")
+    _scatter(third, rows, fitted, np.sqrt(abs(standardised)), outliers)
     label(third, "Fitted values", "sqrt(|standardised residuals|)", "Scale-Location")
-    label(fourth, "Leverage", "Standardised residuals", "Residuals vs Leverage")
+    if estimate.indirect:
+        fourth.hist(standardised, bins=min(60, int(np.sqrt(len(rows))) + 1), color=POINTS)
+        label(fourth, "Standardised residuals", "Rows", "Histogram")
+    else:
+        _scatter(fourth, rows, leverage, standardised, _largest(cook))
+        fourth.axhline(0, color=GUIDE, linestyle=":", linewidth=1)
+        _cook_contours(fourth, fit.rank)
+        label(fourth, "Leverage", "Standardised residuals", "Residuals vs Leverage")
     return grid
+
+
+def _without_leverage(model: Model, source: Source, table: Any, which: int) -> list[np.ndarray]:
+    """The rows' numbers, fitted values, standardised residuals and residuals."""
+    estimate = model.estimate
+    residuals, weights = rowwise.residuals(source, estimate)[which], collect(source, _weights, 1)[0]
+    fitted = rowwise.predictions(model.encoder.predictors(table), estimate)[which]
+    standardised = residuals * np.sqrt(np.where(weights > 0, weights, np.nan)) / estimate.sigma[which]
+    return list(complete(np.arange(len(fitted)), fitted, standardised, residuals))
+
+
+def _weights(batch: Batch) -> np.ndarray:
+    return batch.dense_weights()[None]
+
+
+def _scatter(ax: Axes, rows: np.ndarray, x: np.ndarray, y: np.ndarray, named: np.ndarray) -> None:
+    ax.plot(*_smooth(*cloud(ax, x, y)), linewidth=1.2, **LINE)
+    _number(ax, rows[named], x[named], y[named])
 
 
 def _largest(values: np.ndarray) -> np.ndarray:

@@ -34,6 +34,8 @@ def line(
     x : the predictor, by name or position. By default it is the first numeric one that varies.
     level : of the confidence and prediction bands, or None for no bands. After a weighted fit, the
         prediction band is for a row of average weight.
+
+    With absorbed effects, both axes show what the effects leave, and there is no prediction band.
     """
     model = model_of(fit)
     encoder, sums, schema = model.encoder, model.estimate.sums, model.schema
@@ -56,13 +58,17 @@ def line(
     axes.plot(grid, fitted[which], label="fit", **LINE)
     if level is not None and not model.estimate.obstacle:
         inner = interval(model.statistics, fitted, errors, level)
-        outer = interval(model.statistics, fitted, errors, level, sums.weight / sums.nobs)
         shade = {"color": FITTED, "alpha": 0.25, "linewidth": 0, "label": f"{level * 100:g}% confidence"}
         axes.fill_between(grid, inner.lower[which], inner.upper[which], **shade)
-        axes.plot(grid, outer.upper[which], "--", linewidth=1, label=f"{level * 100:g}% prediction", **LINE)
-        axes.plot(grid, outer.lower[which], "--", linewidth=1, **LINE)
+        if encoder.effects is None:
+            outer = interval(model.statistics, fitted, errors, level, sums.weight / sums.nobs)
+            axes.plot(
+                grid, outer.upper[which], "--", linewidth=1, label=f"{level * 100:g}% prediction", **LINE
+            )
+            axes.plot(grid, outer.lower[which], "--", linewidth=1, **LINE)
         axes.legend(loc="upper left" if fitted[which, -1] > fitted[which, 0] else "upper right")
-    label(axes, name, schema.response_names[which] + (" less the offset" if encoder.offsets else ""))
+    offset, within = " less the offset" * bool(encoder.offsets), ", less its effects" * bool(encoder.effects)
+    label(axes, name + within, schema.response_names[which] + offset + within)
     return axes
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from fastreg.estimators.estimate import History
 from fastreg.estimators.solvers.cholesky import Solver
 from fastreg.inference import hypotheses, rowwise
-from fastreg.inference.hypotheses import Columns, Contrast
+from fastreg.inference.hypotheses import Columns, Contrast, Wald
 from fastreg.inference.rowwise import Influence, Interval
 from fastreg.inference.statistics import Statistics
 from fastreg.readers.tensors import like_input
@@ -19,6 +19,7 @@ from fastreg.results import storage
 from fastreg.results.display import Summary, Table
 from fastreg.results.model import Model
 from fastreg.results.moments import Moments
+from fastreg.results.paper_tables import Tabulated
 from fastreg.results.summary import brief, summarise
 from fastreg.results.versions import VERSION, upgraded
 from fastreg.sources.matching import open_precision
@@ -41,7 +42,7 @@ class _Statistic:
             return _shaped(model, frozen(getattr(model.statistics, self.name)))
 
 
-class Fit:
+class Fit(Tabulated):
     """A fitted linear model. It is frozen and holds no rows.
 
     Methods that need the rows take them again as `*data`: `X, y` after `fit`, or one table after `lm`.
@@ -49,7 +50,7 @@ class Fit:
     statistic and row result gains a last axis of length k. Statistics mean what they do in R's `lm`.
     """
 
-    _model: Model
+    __iter__ = None  # or else Python would take `__getitem__` for a sequence's
 
     def __init__(self, model: Model) -> None:
         self.__dict__["_model"] = model
@@ -68,6 +69,26 @@ class Fit:
 
     def __repr__(self) -> str:
         return brief(self._model)
+
+    def __getitem__(self, name: str) -> Contrast:
+        """One parameter's row of `table()`."""
+        model = self._model
+        if not isinstance(name, str):
+            raise TypeError(f"A Fit takes a parameter's name, not {name!r}. For positions, use .params.")
+        try:
+            place = hypotheses.place_of(model.statistics, name)
+        except ValueError as error:
+            raise KeyError(str(error)) from None
+        return Contrast(
+            *(_shaped(model, part[place]) for part in hypotheses.parameters(model.statistics, 0.95))
+        )
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.names
+
+    @property
+    def formula(self) -> str | None:
+        return self._model.encoder.formula
 
     @property
     def params(self) -> np.ndarray:
@@ -91,6 +112,7 @@ class Fit:
     sigma = _Statistic()
     r2 = _Statistic()
     adj_r2 = _Statistic()
+    within_r2 = _Statistic()
     fvalue = _Statistic()
     f_pvalue = _Statistic()
     loglik = _Statistic()
@@ -127,6 +149,35 @@ class Fit:
     @property
     def df_residual(self) -> int:
         return self._model.estimate.df_residual
+
+    @property
+    def singletons(self) -> int:
+        """Rows left out for being alone in a level of an absorbed key."""
+        effects = self._model.encoder.effects
+        return 0 if effects is None else effects.singletons
+
+    @property
+    def effects(self) -> dict[str, Table]:
+        """For each absorbed key, a table of `level` and `effect`.
+
+        In each connected component, every key after the first has its first level at 0.
+        """
+        model = self._model
+        if model.encoder.effects is None:
+            return {}
+        found = model.encoder.effects.by_level(model.estimate.solution.params[1:])
+        if any(np.isnan(values).any() for _, values in found.values()):
+            warn("Some effects are NaN, as the rows determine only their sums with other keys' effects.")
+        return {
+            name: self._long_table(levels, {"effect": values}, label="level")
+            for name, (levels, values) in found.items()
+        }
+
+    @property
+    def first_stage(self) -> Table | None:
+        """For each endogenous column, Wald's test of the instruments under this fit's kind of errors."""
+        first = self._model.first_stage
+        return None if first is None else Table(term=list(first.terms), f=first.f.copy(), p=first.p.copy())
 
     @property
     def moments(self) -> Moments:
@@ -178,12 +229,17 @@ class Fit:
         tested = hypotheses.parameters(self._model.statistics, level)
         return _shaped(self._model, np.stack([tested.lower, tested.upper], axis=1))
 
-    def contrast(self, weights: Mapping[str, float], *, level: float = 0.95) -> Contrast:
-        """Test whether the weighted sum of the named parameters is zero."""
+    def contrast(self, weights: Mapping[str, float], *, value: float = 0.0, level: float = 0.95) -> Contrast:
+        """Test whether the weighted sum of the named parameters is `value`."""
         model = self._model
         return Contrast(
-            *(_shaped(model, part) for part in hypotheses.contrast(model.statistics, weights, level))
+            *(_shaped(model, part) for part in hypotheses.contrast(model.statistics, weights, value, level))
         )
+
+    def wald(self, *restrictions: str | Mapping[str, float]) -> Wald:
+        """Test that all of these are zero, under the fit's covariance: parameters, terms or weighted sums."""
+        test = hypotheses.wald(self._model.statistics, restrictions)
+        return Wald(_shaped(self._model, test.f), test.df, _shaped(self._model, test.p))
 
     def anova(self, smaller: Fit | None = None) -> Table:
         """Sequential F tests of the terms, or else the F test against a smaller model nested in this one."""
@@ -206,6 +262,8 @@ class Fit:
         blocks = model.encoder.quick_predictors(new) if factor.kept == factor.p else None
         if blocks is None:
             fitted = rowwise.predictions(model.encoder.predictors(new), model.estimate)
+            if model.encoder.effects is not None and np.isnan(fitted).any():
+                model.encoder.explain_gaps(new)
         else:
             fitted = model.estimate.maps.fitted.of_dense(blocks, len(new))
         return like_input(fitted[0] if model.schema.vector else fitted.T, new)
@@ -223,6 +281,11 @@ class Fit:
         if isinstance(weights, str):
             raise TypeError("weights is a name. Pass the new rows' weights themselves, such as new[name].")
         model, precision = self._model, None
+        if model.encoder.effects is not None:
+            raise ValueError(
+                "predict_interval needs the errors of the absorbed effects, which are not found. "
+                "Use predict, or fit them as factors."
+            )
         fitted, errors = rowwise.fitted_and_errors(
             model.encoder.predictors(new), model.estimate, model.covariance
         )
@@ -246,6 +309,7 @@ class Fit:
         Pass `fit`'s weights again.
         """
         model = self._model
+        model.estimate.require_leverage("influence")
         source = model.encoder.observations(data, weights, weighted=model.estimate.sums.tally.weighted)
         values = rowwise.influence(source, model.statistics)
         return Influence(values[0], *(_shaped(model, part.T) for part in np.split(values[1:], 2)))
@@ -254,10 +318,12 @@ class Fit:
         """Write the fit as JSON, all or nothing. `fastreg.load` reads it."""
         storage.write(self._model, path)
 
-    def _long_table(self, terms: Sequence[str], columns: Columns, title: str = "") -> Table:
+    def _long_table(
+        self, terms: Sequence[int | str], columns: Columns, title: str = "", label: str = "term"
+    ) -> Table:
         """One response after another."""
         schema = self._model.schema
-        table = Table(term=list(terms) * schema.k)
+        table = Table({label: list(terms) * schema.k})
         if not schema.vector:
             table["response"] = [name for name in schema.response_names for _ in terms]
         for name, values in columns.items():

@@ -10,6 +10,7 @@ from fastreg.estimators import least_squares
 from fastreg.estimators.estimate import Estimate
 from fastreg.estimators.least_squares import LeastSquares
 from fastreg.inference.covariance import CLASSICAL, Covariance
+from fastreg.inference.first_stage import FirstStage
 from fastreg.inference.statistics import Statistics
 from fastreg.sources.encoders import read_encoder
 from fastreg.sums.sums import Sums
@@ -29,13 +30,10 @@ class Model:
         estimator: LeastSquares,
         estimate: Estimate,
         covariance: Covariance = CLASSICAL,
+        first_stage: FirstStage | None = None,
     ) -> None:
-        self.encoder, self.estimator, self.estimate, self.covariance = (
-            encoder,
-            estimator,
-            estimate,
-            covariance,
-        )
+        self.encoder, self.estimator, self.estimate = encoder, estimator, estimate
+        self.covariance, self.first_stage = covariance, first_stage
         self.schema = estimate.sums.schema
 
     @cached_property
@@ -50,6 +48,7 @@ class Model:
             "estimator": self.estimator.to_record(),
             "estimate": self.estimate.to_record(),
             "covariance": self.covariance.to_record(),
+            "first_stage": self.first_stage and self.first_stage.to_record(),
         }
 
     @classmethod
@@ -61,7 +60,8 @@ class Model:
         covariance = Covariance.from_record(record["covariance"], estimate)
         if covariance.doubtful:
             warn(DOUBT)
-        return cls(encoder, estimator, estimate, covariance)
+        first_stage = None if record["first_stage"] is None else FirstStage.from_record(record["first_stage"])
+        return cls(encoder, estimator, estimate, covariance, first_stage)
 
 
 def sums_record(encoder: Encoder, sums: Sums) -> Record:

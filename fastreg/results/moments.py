@@ -63,6 +63,8 @@ class Moments:
     def __add__(self, other: Moments) -> Moments:
         if not isinstance(other, Moments):
             return NotImplemented
+        self._encoder.require_plain_sums()
+        other._encoder.require_plain_sums()
         schema = self._sums.schema.shared_with(other._sums.schema)
         return Moments(self._encoder.shared_with(other._encoder, schema), self._sums + other._sums)
 

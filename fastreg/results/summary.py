@@ -66,17 +66,23 @@ def _overall(fit: Statistics, response: int) -> list[Section]:
     ]
     if dropped := fit.estimate.sums.tally.dropped:
         lines.append(f"  ({dropped} observation{'s' if dropped > 1 else ''} deleted due to missingness)")
+    is_absorbed = fit.estimate.total_norm is not None
+    if fit.df_model or is_absorbed:
+        kind = "" if fit.r2_is_centred else " (uncentred)"
+        within = f",  Within R-squared: {number(fit.within_r2[response])}" if is_absorbed else ""
+        lines.append(
+            f"Multiple R-squared{kind}: {number(r2)},  Adjusted R-squared: {number(adjusted)}{within}"
+        )
     if fit.df_model:
-        kind = "" if fit.centred else " (uncentred)"
-        lines.append(f"Multiple R-squared{kind}: {number(r2)},  Adjusted R-squared: {number(adjusted)}")
-        test = "F-statistic" if fit.covariance.roots is None else "Wald F-statistic"
+        is_classical = fit.covariance.roots is None and fit.estimate.indirect != "instruments"
+        test = "F-statistic" if is_classical else "Wald F-statistic"
         shown = p_value(p, "< 2.2e-16", 4)
         lines.append(f"{test}: {number(f)} on {fit.df_model} and {fit.df_tests} DF,  p-value: {shown}")
     return lines
 
 
 def _notes(model: Model) -> list[str]:
-    estimate, notes = model.estimate, []
+    estimate, notes = model.estimate, [*_absorbed_notes(model), *_instrument_notes(model)]
     if model.covariance.roots is not None:
         notes += [f"Standard errors: {model.covariance.label}", *_robust_notes(model.statistics)]
     notes += model.estimator.notes(estimate)
@@ -87,17 +93,46 @@ def _notes(model: Model) -> list[str]:
     return notes
 
 
+def _absorbed_notes(model: Model) -> list[str]:
+    effects = model.encoder.effects
+    if effects is None:
+        return []
+    keys = zip(effects.names, effects.level_counts(), strict=True)
+    notes = [
+        "Absorbed effects: "
+        + ", ".join(f"{name} ({count:,} level{'s' * (count > 1)})" for name, count in keys)
+    ]
+    if count := effects.singletons:
+        notes.append(f"  ({count} singleton{'s' * (count > 1)} dropped)")
+    if len(effects.names) > 2:
+        notes.append("With more than two keys, the degrees of freedom that they take are an upper bound.")
+    return notes
+
+
+def _instrument_notes(model: Model) -> list[str]:
+    first = model.first_stage
+    if first is None:
+        return []
+    return [
+        f"First stage of {term}: F = {number(f)} on {first.df} instrument{'s' * (first.df > 1)},  "
+        f"p-value: {p_value(p, '< 2.2e-16', 4)}"
+        for term, f, p in zip(first.terms, first.f, first.p, strict=True)
+    ]
+
+
 def _robust_notes(fit: Statistics) -> list[str]:
     covariance, notes = fit.covariance, []
+    if covariance.clipped:
+        notes.append("The covariance had a negative eigenvalue, which was set to 0.")
     untold = np.isnan(fit.stderr).any(axis=1) & ~fit.aliased
     if untold.any():
         cause = "a level that lies within one cluster" if covariance.clusters else "a row of leverage 1"
         names = listing(fit.names[j] for j in np.flatnonzero(untold))
         notes.append(f"Some are NaN ({names}), because {UNTOLD}, as with {cause}.")
     if fit.df_model and np.isnan(fit.fvalue[fit.sigma > 0]).any():
-        few = covariance.clusters and fit.df_tests < fit.df_model
+        few = covariance.df and fit.df_tests < fit.df_model
         cause = (
-            "there are too few clusters for so many parameters"
+            f"there are too few {'clusters' if covariance.clusters else 'periods'} for so many parameters"
             if few
             else "its covariance is singular or in part unknown"
         )

@@ -33,6 +33,9 @@ def _from_format_1(old: Record) -> Record:
     p, k, design = read_value(schema, "p", int), read_value(schema, "k", int), schema.pop("design")
     schema |= {"terms": None, "weights": None}
     if design is not None:
+        design = dict(design)
+        cluster = design.pop("cluster")
+        design["keys"] = [] if cluster is None else [cluster]
         made = Design.from_record(design).schema.to_record()
         schema |= {"terms": made["terms"], "weights": made["weights"]}
         schema |= {
@@ -47,7 +50,7 @@ def _from_format_1(old: Record) -> Record:
     bias = None if solution["converged"] else "the solver stopped short of the least-squares solution"
     return {
         "schema": schema,
-        "encoder": {"design": design},
+        "encoder": {"design": design, "effects": None},
         "sums": moments
         | {
             "count": count,
@@ -77,8 +80,12 @@ def _from_format_1(old: Record) -> Record:
                 "suspect": np.zeros(p + k),
             },
             "used": int(used.sum()),
+            "indirect": None,
+            "total_norm": None,
+            "nested": 0,
             "bias": "ridge estimates are biased" if factor["ridge"] else bias,
         },
+        "first_stage": None,
         "covariance": _format_1_covariance(old["robust"], used, read_array(solution, "residual_norm", k)),
     }
 
@@ -107,7 +114,10 @@ def _format_1_covariance(robust: Record | None, used: np.ndarray, residual_norm:
         "roots": None,
         "blind": None,
         "noise": 0.0,
+        "detail": "",
+        "df": None,
         "clusters": None,
+        "clipped": False,
         "doubtful": False,
     }
     if robust is None:
@@ -120,4 +130,6 @@ def _format_1_covariance(robust: Record | None, used: np.ndarray, residual_norm:
         values = np.linalg.svd(root[used], compute_uv=False)
         doubtful |= bool(values[-1] < 1e-3 * max(1.0, values[0]))
     roots[residual_norm == 0] = np.eye(len(used))
+    if (clusters := robust["clusters"]) is not None:
+        classical |= {"detail": f", clustered in {clusters} groups", "df": clusters - 1}
     return classical | robust | {"roots": roots, "noise": 1e-12, "doubtful": doubtful}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,19 +26,17 @@ _WHOLE = Place()
 
 
 class Arrays(Slices):
-    """X with, optionally, y, weights and clusters.
+    """X with, optionally, y, weights and keys.
 
     columns, responses : pick the columns of X and of y, where those have names.
     """
-
-    read_cluster: Reader | None = None
 
     def __init__(
         self,
         X: Any,
         y: Any = None,
         weights: Any = None,
-        cluster: Any = None,
+        keys: Mapping[str, Any] | None = None,
         drop: bool = False,
         columns: Sequence[str] | None = None,
         responses: Sequence[str] | None = None,
@@ -51,16 +49,17 @@ class Arrays(Slices):
         self.weights = None if weights is None else self._beside(weights, "weights", None)
         if self.weights is not None and self.weights.shape[1:] not in ((), (1,)):
             raise ValueError(f"weights has shape {self.weights.shape}. Give one weight for each row.")
-        if cluster is not None:
-            rows, self.read_cluster = open_column(cluster, "cluster")
-            check_rows(matrix.shape, "cluster", rows)
-        self.copies = type(matrix) is Matrix or type(response) is Matrix or cluster is not None
+        self.keys: dict[str, Reader] = {}
+        for name, key in keys.items() if keys else ():
+            rows, self.keys[name] = open_column(key, name)
+            check_rows(matrix.shape, name, rows)
+        self.copies = type(matrix) is Matrix or type(response) is Matrix or bool(keys)
         y_shape = None if response is None else response.shape
         if self.copies:
-            self.sizes = COPIES if cluster is None else KEYED_VIEWS
+            self.sizes = KEYED_VIEWS if keys else COPIES
             self.sparsity = matrix.sparsity if isinstance(matrix, Matrix) else None
             labels = {"X": labels_of(matrix), "y": labels_of(response), "weights": labels_of(self.weights)}
-            same_rows(labels | {"cluster": row_labels(cluster)})
+            same_rows(labels | {name: row_labels(key) for name, key in (keys or {}).items()})
             self.schema = schema_of(matrix.shape, y_shape, names_of(matrix), names_of(response))
         else:
             self.sizes = MATRIX_VIEWS
@@ -83,9 +82,9 @@ class Arrays(Slices):
             return batch
         if isinstance(self.X, Matrix):
             batch = batch._replace(rounding=self.X.rounding)
-        if self.read_cluster is None:
+        if not self.keys:
             return batch
-        return with_keys(batch, (self.read_cluster(rows),), ("cluster",))
+        return with_keys(batch, tuple(read(rows) for read in self.keys.values()), tuple(self.keys))
 
 
 def check_rows(shape: tuple[int, ...], name: str, rows: int, first: str = "X") -> None:

@@ -34,6 +34,9 @@ if TYPE_CHECKING:
     from dask.delayed import Delayed
 
 
+_NUMERIC = ("X", "y", "weights")  # the other arguments are keys
+
+
 def is_lazy(value: Any) -> bool:
     """Whether it is a Dask collection, or a DataArray of one."""
     return is_dask(value.data if is_data_array(value) else value)
@@ -88,7 +91,9 @@ class DaskArrays(Source):
             ]
 
     def fold(self, fn: Callable[[Batch], Result], merge: Callable[[Result, Result], Result]) -> Result:
-        return fold_tree(partial(_fold_run, fn, merge, self.schema, drop=self.drop), self.runs, merge)
+        return fold_tree(
+            partial(_fold_run, fn, merge, self.schema, list(self.arguments), drop=self.drop), self.runs, merge
+        )
 
     def require_order(self) -> None:
         for group in self.groups:
@@ -138,7 +143,7 @@ def _open(value: Any, name: str, columns: Sequence[str] | None) -> _Argument:
 
 
 def _open_held(value: Any, name: str, columns: Sequence[str] | None) -> _Argument:
-    if name == "cluster":
+    if name not in _NUMERIC:
         return _Argument(value, (open_column(value, name)[0],), labels=row_labels(value))
     table = Frame(value) if isinstance(value, Mapping) else None
     matrix = as_matrix(table or value, name, columns)
@@ -181,13 +186,24 @@ def _fold_run(
     fn: Callable[[Batch], Result],
     merge: Callable[[Result, Result], Result],
     schema: Schema,
+    names: list[str],
     run: Opaque[_Run],
     *parts: Partition,
     drop: bool,
 ) -> Result:
     place, held, labels = run.value
     values = {name: value for part in (*parts, held) for name, value in part.items()}
-    source = Arrays(**values, drop=drop, columns=schema.names, responses=schema.responses, place=place)
+    keys = {name: values[name] for name in names if name not in _NUMERIC}
+    source = Arrays(
+        values["X"],
+        values.get("y"),
+        values.get("weights"),
+        keys,
+        drop=drop,
+        columns=schema.names,
+        responses=schema.responses,
+        place=place,
+    )
     if labels:
         same_rows({name: row_labels(value) for name, value in values.items()} | labels)
     for name, found, declared in (("X", source.schema.p, schema.p), ("y", source.schema.k, schema.k)):

@@ -1,12 +1,16 @@
-"""The two Encoders. See data/encoder.py for what each method does."""
+"""The Encoders. See data/encoder.py for what each method does."""
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastreg.absorb.effects import Effects
+from fastreg.absorb.rows import Codes, lacks_an_effect, within
 from fastreg.data.batch import dense
 from fastreg.data.columns import TIME_KINDS, Chunk, take, zoned
 from fastreg.data.encoder import Encoder
@@ -21,6 +25,7 @@ from fastreg.readers.frames import Frame, check_columns
 from fastreg.sources.matching import open_observations, open_predictors, row_as_table
 from fastreg.sources.matrices import as_matrix, is_small_matrix
 from fastreg.sources.modelled import glance, modelled, reopen_table
+from fastreg.support.messages import warn
 from fastreg.support.records import Record, require
 
 _AVERAGED_ROWS = 256
@@ -45,8 +50,18 @@ class ArrayEncoder(NamedTuple):
         return []
 
     @property
+    def effects(self) -> None:
+        return None
+
+    @property
     def is_a_curve(self) -> bool:
         return self.schema.p == 1
+
+    def explain_gaps(self, new: Any) -> None:
+        pass
+
+    def require_plain_sums(self) -> None:
+        pass
 
     def predictors(self, new: Any) -> Source:
         return open_predictors(self.schema, new)
@@ -88,13 +103,16 @@ class ArrayEncoder(NamedTuple):
         return ArrayEncoder(schema)
 
     def to_record(self) -> Record:
-        return {"design": None}
+        return {"design": None, "effects": None}
 
 
-class FormulaEncoder(NamedTuple):
+class FormulaEncoder:
     """The model's columns are made from a table's."""
 
-    design: Design
+    effects: Effects | None = None
+
+    def __init__(self, design: Design) -> None:
+        self.design = design
 
     @property
     def formula(self) -> str:
@@ -120,6 +138,16 @@ class FormulaEncoder(NamedTuple):
 
     def quick_predictors(self, new: Any) -> None:
         return None
+
+    def explain_gaps(self, new: Any) -> None:
+        pass
+
+    def require_plain_sums(self) -> None:
+        if self.design.terms.absorbed or self.design.terms.is_instrumented:
+            raise ValueError(
+                "The moments of a fit with absorbed effects or instruments cannot be added or solved again. "
+                "Fit the data together: lm takes a folder or a list of files."
+            )
 
     def observations(self, data: tuple[Any, ...], weights: Any = None, *, weighted: bool = False) -> Source:
         if len(data) != 1 or weights is not None:
@@ -174,7 +202,46 @@ class FormulaEncoder(NamedTuple):
         return self
 
     def to_record(self) -> Record:
-        return {"design": self.design.to_record()}
+        return {"design": self.design.to_record(), "effects": None}
+
+
+class AbsorbedEncoder(FormulaEncoder):
+    """The model's columns are a formula's, less the effects of their rows' levels."""
+
+    effects: Effects
+
+    def __init__(self, design: Design, effects: Effects) -> None:
+        super().__init__(design)
+        self.effects, self.codes = effects, Codes(effects)
+
+    @property
+    def is_a_curve(self) -> bool:
+        return self.design.schema.p == 1
+
+    def inputs(self) -> dict[str, str]:
+        return ArrayEncoder(self.design.schema).inputs()
+
+    def input_rows(self, data: tuple[Any, ...], name: str) -> tuple[Source, int]:
+        return self.observations(data), self.design.schema.predictor_names.index(name)
+
+    def sweep(self, data: tuple[Any, ...], name: str, grid: np.ndarray, means: np.ndarray) -> np.ndarray:
+        return ArrayEncoder(self.design.schema).sweep(data, name, grid, means)
+
+    def predictors(self, new: Any) -> Source:
+        return within(super().predictors(new), self.codes)
+
+    def observations(self, data: tuple[Any, ...], weights: Any = None, *, weighted: bool = False) -> Source:
+        return within(super().observations(data, weights), self.codes)
+
+    def explain_gaps(self, new: Any) -> None:
+        if super().predictors(new).fold(partial(lacks_an_effect, self.codes), operator.or_):
+            warn(
+                "Some rows are NaN, as they have a level that the fit never saw or dropped as a singleton, "
+                "or levels that the fitted rows do not connect."
+            )
+
+    def to_record(self) -> Record:
+        return super().to_record() | {"effects": self.effects.to_record()}
 
 
 def read_encoder(record: Record, schema: Schema) -> Encoder:
@@ -182,7 +249,10 @@ def read_encoder(record: Record, schema: Schema) -> Encoder:
         return ArrayEncoder(schema)
     design = Design.from_record(record["design"])
     require(design.schema[:2] == schema[:2], "design")
-    return FormulaEncoder(design)
+    if not design.terms.absorbed:
+        return FormulaEncoder(design)
+    widths = list(map(len, design.terms.absorbed.values()))
+    return AbsorbedEncoder(design, Effects.from_record(record["effects"], schema.p + schema.k, widths))
 
 
 def _some_complete_rows(chunk: Chunk) -> Chunk:

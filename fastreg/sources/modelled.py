@@ -32,8 +32,6 @@ from fastreg.readers.files.common import MixedColumnError
 from fastreg.readers.files.numerals import is_canonical
 from fastreg.readers.frames import Frame, Selection, check_columns, is_frame
 from fastreg.readers.streams import LazyStream, Stream, is_path
-from fastreg.sums.precision import measure
-from fastreg.sums.sums import Sums
 from fastreg.support.optional import is_instance
 from fastreg.support.threads import fold_all
 
@@ -41,25 +39,26 @@ Table = Frame | Stream
 _GLANCE_ROWS = 8192
 
 
-def measure_formula(draft: Design, data: Any, *, drop: bool, again: bool) -> tuple[Design, Source, Sums]:
-    """The design as the data completes it, the encoded rows, and their sums.
+def with_design(
+    draft: Design, data: Any, use: Callable[[Design, Source], Result], *, drop: bool, again: bool
+) -> Result:
+    """Complete the design from the data, and `use` it with the encoded rows.
 
-    again : whether the caller will make another pass.
+    That must read them all, and starts anew if it meets a level or a kind of label that was not foreseen.
+    again : whether there will be more than one pass over them.
     """
     terms = draft.terms
-    extra = [name for name in (draft.weights, draft.cluster) if name is not None]
+    extra = [name for name in (draft.weights, *draft.keys) if name is not None]
     numeric = {node.name for node in terms.responses if isinstance(node, Name)} | {draft.weights or ""}
     factors = (
         node for node in terms.variables if isinstance(node, Call) and node.function in FACTOR_FUNCTIONS
     )
     may_be_text = set(names_in(*factors)) - numeric
-    # Clusters are only told apart, so any labels will do, unless the model uses that column too.
+    # Keys are only told apart, so any labels will do, unless the model uses that column too.
     used = {*names_in(*terms.variables, *terms.offsets, *terms.responses), *numeric}
-    in_dot = terms.dotted and draft.cluster not in terms.mentioned
-    clusters = {draft.cluster or ""}
-    if not in_dot:
-        may_be_text |= clusters - used
-    labels = clusters | _factor_columns(*terms.variables)
+    keys = set(draft.key_columns(observed=True))
+    may_be_text |= (keys & set(terms.mentioned) if terms.dotted else keys) - used
+    labels = keys | _factor_columns(*terms.variables)
     text: set[str] = set()
     numerals: set[str] = set()
     while True:
@@ -67,7 +66,7 @@ def measure_formula(draft: Design, data: Any, *, drop: bool, again: bool) -> tup
         check_columns(terms.mentioned + extra, table.names)
         design = draft.for_columns(table.names)
         try:
-            return _measure(table, design, drop=drop, again=again)
+            return _use(table, design, use, drop=drop, again=again)
         except MixedColumnError as error:
             # Labels are read as numbers, which sort as numbers, unless some are too long or are words.
             wider = numerals if error.too_long else text
@@ -83,22 +82,22 @@ def _factor_columns(*nodes: Node) -> set[str]:
     return {argument.name for argument in arguments if isinstance(argument, Name)}
 
 
-def _measure(table: Table, design: Design, *, drop: bool, again: bool) -> tuple[Design, Source, Sums]:
+def _use(
+    table: Table, design: Design, use: Callable[[Design, Source], Result], *, drop: bool, again: bool
+) -> Result:
     check_columns(design.columns(observed=True), table.names)
     witness = Witness()
     everything = partial(_scan, table, witness)
     learn_constants(design, everything)
 
-    def measured(design: Design, witness: Witness | None) -> tuple[Design, Source, Sums]:
+    def used(design: Design, witness: Witness | None) -> Result:
         source = modelled(table, design, observed=True, drop=drop, witness=witness)
-        return design, source, measure(source)
+        return use(design, source)
 
     # A glance usually sees every level, which spares a pass. If not, the first unseen level says so.
     with suppress(TooFewValuesError, UnseenLevelError):
-        return measured(
-            with_levels(design, partial(glance, table)), witness if again or design.learned else None
-        )
-    return measured(with_levels(design, everything), witness)
+        return used(with_levels(design, partial(glance, table)), witness if again or design.learned else None)
+    return used(with_levels(design, everything), witness)
 
 
 def open_table(
@@ -142,7 +141,7 @@ def reopen_table(data: Any, design: Design, observed: bool) -> Table:
     text, numeric, numerals = [], [], []
     for name in columns:
         kind = design.kinds.get(name)
-        # 7.0 names the level 7 only if every level is a number. A column with no kind is the cluster.
+        # 7.0 names the level 7 only if every level is a number. A column with no kind is a cluster.
         numbered = name in levels and all(map(is_canonical, levels[name]))
         if kind is None or (kind in FACTOR_KINDS and numbered):
             numerals.append(name)
@@ -150,7 +149,9 @@ def reopen_table(data: Any, design: Design, observed: bool) -> Table:
             text.append(name)
         else:
             numeric.append(name)
-    return open_table(data, columns, text, numeric, gaps=True, labels=levels, numerals=numerals)
+    return open_table(
+        data, columns, text, numeric, gaps=True, labels=[*levels, *terms.key_columns], numerals=numerals
+    )
 
 
 def _scan(
@@ -192,7 +193,7 @@ def modelled(
     drop: bool = True,
     witness: Witness | None = None,
 ) -> Source:
-    """The table's predictors and, if `observed`, its responses, weights and clusters."""
+    """The table's predictors and, if `observed`, its responses, weights and keys."""
     columns, encode = design.columns(observed), partial(design.encode, observed=observed, drop=drop)
     check_columns(columns, table.names)
     if isinstance(table, Stream):
@@ -207,7 +208,7 @@ def _batch_sizes(design: Design) -> tuple[int, int]:
     is_basis = sum(design.widths) > len(design.widths) and not design.levels
     if 4 * made > len(terms.terms) or is_basis:
         return COPIES
-    return KEYED_VIEWS if design.levels or design.cluster else COLUMN_VIEWS
+    return KEYED_VIEWS if design.levels or design.key_columns(observed=True) else COLUMN_VIEWS
 
 
 class _FrameRows(Slices):

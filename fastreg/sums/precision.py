@@ -64,7 +64,12 @@ def _is_enough(sums: Sums) -> bool:
 def _is_clearly_hard(source: Slices) -> bool:
     """Whether evenly spaced rows are so ill-conditioned that a float64 pass would be wasted."""
     wanted = max(512, 8 * source.schema.p)
-    if source.rows < _SAMPLE_SHARE * wanted or source.schema.k > 64 or source.sparsity:
+    if (
+        source.rows < _SAMPLE_SHARE * wanted
+        or source.schema.k > 64
+        or source.sparsity
+        or not source.can_sample
+    ):
         return False
     try:
         sample = sum_batch(source.batch(sample_rows(source.rows, wanted)), extended=False).finished()

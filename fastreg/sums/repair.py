@@ -15,9 +15,10 @@ from fastreg.data.batch import Batch
 from fastreg.data.combine import RowMap, sum_by_key
 from fastreg.data.schema import Schema
 from fastreg.data.source import Source
-from fastreg.kernels import buffers, misfit
+from fastreg.kernels import buffers
 from fastreg.kernels.moments import COARSE, COLUMN_FACTS, GRAIN, MEAN, merge_storage
 from fastreg.kernels.simd.double_double import two_sum
+from fastreg.sums.combinations import rewrite_products
 from fastreg.sums.eliminate import LEAST_RESIDUAL, factorise
 from fastreg.sums.rounding import note_rounding
 from fastreg.sums.sums import Sums
@@ -61,7 +62,7 @@ def repair(source: Source, sums: Sums, dependents: Dependents) -> bool:
     M = np.zeros((len(columns), 1 + p + k))
     M[:, 1 : 1 + p], M[range(len(columns)), 1 + columns] = -slopes, 1.0
     totals, facts = source.fold(partial(_leftover_sums, RowMap(M, sums.means)), _merge)
-    _rewrite(sums, dependents, totals[:, 1 : 1 + p + k])
+    rewrite_products(sums, columns, slopes, totals[:, 1 : 1 + p + k])
     low = slopes @ sums.low_means[:p] + totals[:, 0] / sums.weight
     sums.columns[MEAN : MEAN + 2, columns] = two_sum(sums.means[columns], low)
     sums.columns[[COARSE, GRAIN], :p] = facts[[COARSE, GRAIN]]
@@ -90,19 +91,3 @@ def _merge(
 ) -> tuple[np.ndarray, np.ndarray]:
     merge_storage(total[1], more[1])
     return total[0] + more[0], total[1]
-
-
-def _rewrite(sums: Sums, dependents: Dependents, leftover: np.ndarray) -> None:
-    """`leftover` has each d's products with every column."""
-    (p, k), (columns, slopes), cross = sums.schema[:2], dependents, sums.cross
-    steps, products = buffers.zeros((2, len(columns), p)), buffers.zeros((2, len(columns), p + k))
-    steps[0], products[0] = -slopes, leftover
-    misfit.subtract_products(cross, 0, p + k, steps, np.tile([0, p], (len(columns), 1)), products)
-    for row, column in enumerate(columns):  # now that these are right, so can be those among themselves
-        products[0, :, column], products[1, :, column] = leftover[:, column], 0.0
-        misfit.subtract_dots(steps, products[:, row : row + 1].copy(), products, column)
-    for row, column in enumerate(columns):
-        own = min(column, p)
-        cross[:, column, :own], cross[:, column, own] = products[:, row, :own], products[:, row, column]
-        if column < p:
-            cross[:, column + 1 :, column] = products[:, row, column + 1 :]

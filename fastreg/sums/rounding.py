@@ -7,6 +7,7 @@ from fastreg.data.sparse import Block, Sparse, Split, width_of
 from fastreg.kernels import buffers, rounding, sparse
 from fastreg.kernels.moments import COARSE, COLUMN_FACTS, GRAIN, ROUNDING
 from fastreg.kernels.panels import FLOAT32_ROUNDING, FLOAT64_ROUNDING
+from fastreg.sums.eliminate import ROUNDED_TOL
 
 
 def note_rounding(batch: Batch, columns: np.ndarray) -> None:
@@ -19,9 +20,7 @@ def note_sparse_rounding(batch: Batch, parts: Split, columns: np.ndarray, *, jud
     """Write ROUNDING for the sparse predictors and, if `judged`, COARSE and GRAIN."""
     blocks = [block for block in batch.X if isinstance(block, Sparse)]
     for block, first in zip(blocks, parts.layout.firsts, strict=False):
-        if block.values is not None and block.values.dtype.kind == "f":
-            own = slice(first, first + block.shape[1])
-            columns[ROUNDING, own] = FLOAT64_ROUNDING if block.values.itemsize == 8 else FLOAT32_ROUNDING
+        columns[ROUNDING, first : first + block.shape[1]] = _type_rounding(block.values)
     if batch.rounding is not None:
         np.maximum(columns[ROUNDING], batch.rounding[parts.layout.sparse], out=columns[ROUNDING])
     if not judged or parts.sparse.values is None:
@@ -34,6 +33,23 @@ def note_sparse_rounding(batch: Batch, parts: Split, columns: np.ndarray, *, jud
     _inherit(
         [pair for pair in zip(batch.X, batch.unscaled, strict=False) if isinstance(pair[0], Sparse)], columns
     )
+
+
+def storage_rounding(batch: Batch) -> np.ndarray:
+    """For each predictor, the share of its norm that the way it was stored can account for."""
+    few = batch.take(slice(0, batch.rows, batch.rows // 256 + 1))
+    columns, widths = buffers.zeros((COLUMN_FACTS, batch.schema.p)), [width_of(block) for block in batch.X]
+    plain = tuple(block.to_dense() if isinstance(block, Sparse) else block for block in few.X)
+    note_rounding(few._replace(X=plain), columns)
+    by_type = np.repeat([_type_rounding(block) for block in plain], widths)
+    stored = np.maximum(by_type, np.where(columns[COARSE] > 0, ROUNDED_TOL, 0.0))
+    return stored if batch.rounding is None else np.maximum(stored, batch.rounding)
+
+
+def _type_rounding(values: np.ndarray | None) -> float:
+    if values is None or values.dtype.kind != "f":
+        return 0.0
+    return FLOAT64_ROUNDING if values.itemsize == 8 else FLOAT32_ROUNDING
 
 
 def _inherit(blocks: list[tuple[Block, np.ndarray | None]], columns: np.ndarray) -> None:

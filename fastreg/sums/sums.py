@@ -133,7 +133,8 @@ class Sums:
         total, (p, k) = self.copy(), other.schema[:2]
         total.schema = schema = self.schema.shared_with(other.schema)
         predictors = _positions(schema.names, other.schema.names, p)
-        return total.absorb(other.select(predictors, _positions(schema.responses, other.schema.responses, k)))
+        responses = [p + place for place in _positions(schema.responses, other.schema.responses, k)]
+        return total.absorb(other.select(predictors, responses))
 
     def absorb(self, other: Sums) -> Sums:
         """Add sums of the same columns in place, and return self."""
@@ -150,25 +151,48 @@ class Sums:
         return self
 
     def select(self, predictors: list[int], responses: list[int]) -> Sums:
-        """The sums of these columns, in this order."""
-        schema, p = self.schema, self.schema.p
-        order = [*predictors, *(p + response for response in responses)]
-        if order == list(range(p + schema.k)):
+        """The sums of these columns, in this order.
+
+        Places count through [X Y], so a predictor can become a response.
+        """
+        schema, p, count, order = self.schema, self.schema.p, len(predictors), [*predictors, *responses]
+        if count == p and order == list(range(p + schema.k)):
             return self
-        cross = self._mirrored()[:, order][:, :, [*predictors, p]]
-        cross[:, : len(predictors)] = np.tril(cross[:, : len(predictors)])
-
-        def picked(names: tuple[str, ...] | None, places: list[int]) -> tuple[str, ...] | None:
-            return names and tuple(names[place] for place in places)
-
+        mirrored = self._mirrored()
+        cross = mirrored[:, order][:, :, [*predictors, p]]
+        cross[:, :count] = np.tril(cross[:, :count])
+        cross[:, count:, count] = mirrored[:, responses, np.minimum(np.array(responses, int), p)]
+        names, were_responses = (
+            (*schema.predictor_names, *schema.response_names),
+            min(responses, default=p) >= p,
+        )
         schema = schema._replace(
-            p=len(predictors),
+            p=count,
             k=len(responses),
-            names=picked(schema.names, predictors),
-            responses=picked(schema.responses, responses),
-            terms=picked(schema.terms, predictors),
+            vector=schema.vector and were_responses,
+            names=schema.names and tuple(names[place] for place in predictors),
+            responses=None
+            if were_responses and not schema.responses
+            else tuple(names[place] for place in responses),
+            terms=schema.terms and tuple(schema.terms[place] for place in predictors),
         )
         return _copied(schema, cross, self.columns[:, [*order, -1]], self.tally, self.extended)
+
+    def uncertainty(self, tol: float) -> np.ndarray:
+        """For each predictor, the norm of its rounding errors, and `tol` of its spread."""
+        return (self.columns[ROUNDING, :-1] * self._uncentred_norms + tol * self.norms)[: self.schema.p]
+
+    def blur(self, errors: np.ndarray) -> None:
+        """Tell the rank rule that the predictors may be off by vectors with these norms."""
+        sizes, rounding = self._uncentred_norms[: len(errors)], self.columns[ROUNDING, : len(errors)]
+        np.maximum(
+            rounding, np.divide(errors, sizes, out=np.zeros_like(sizes), where=sizes > 0), out=rounding
+        )
+        self.known = None
+
+    @property
+    def _uncentred_norms(self) -> np.ndarray:
+        return np.hypot(self.norms, self.root_weight * self.means)
 
     def rescaled(self, scales: np.ndarray) -> Sums:
         """With these powers of two for the columns, and last for the weights."""

@@ -7,7 +7,7 @@ from fastreg.support.optional import require
 
 TOO_LONG = (
     "is too long to be a number beside the column's other values without losing digits. "
-    "Use the column only as labels, in factor() or as the cluster"
+    "Use the column only as labels, in factor(), after | or as the cluster"
 )
 
 

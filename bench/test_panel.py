@@ -1,0 +1,125 @@
+import shutil
+import subprocess
+from functools import lru_cache, partial
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fastreg
+from bench.measure import extra_memory
+from fastreg.support.threads import usable_cpus
+
+each = pytest.mark.parametrize
+YEARS = 10
+MODELS = [("worker", "random"), ("worker + year", "random")]
+MODELS += [("worker + firm + year", moves) for moves in ("random", "ring", "10% move", "1% move")]
+# Rows, slopes and order. Each pair of their values occurs.
+SHAPES = [(10**6, 2, "sorted"), (10**6, 10, "shuffled"), (10**7, 2, "shuffled"), (10**7, 10, "sorted")]
+FIXEST = """
+suppressMessages(library(fixest)); given <- commandArgs(TRUE); setFixest_nthreads(as.integer(given[5]))
+file <- file(given[1], "rb"); columns <- strsplit(given[2], ",")[[1]]; rows <- as.integer(given[3])
+read <- function(name) (if (name %in% columns[1:3]) as.integer else c)(readBin(file, "double", rows))
+data <- as.data.frame(sapply(columns, read, simplify = FALSE)); cat(Sys.getpid(), "\n")
+input <- file("stdin", "r")
+while (length(readLines(input, 1))) {
+  cat(se(feols(as.formula(given[4]), data, vcov = "iid", notes = FALSE))[1], "\n"); flush(stdout())
+}
+"""
+
+
+def employers(moves, workers, rng):
+    if moves in ("random", "ring"):
+        jobs = np.arange(workers * YEARS)
+        return (rng.permutation(jobs) if moves == "random" else jobs) % (workers // 23)
+    # Firms of very unequal sizes lie round a circle, and a worker who moves goes to one nearby.
+    edges = (1 + rng.pareto(1.2, workers // 4)).cumsum()
+    jumps = rng.normal(0, 0.02, (workers, YEARS)) * rng.binomial(
+        1, int(moves.split("%")[0]) / 100, (workers, YEARS)
+    )
+    jumps[:, 0] += rng.random(workers)
+    return (edges / edges[-1]).searchsorted(jumps.cumsum(axis=1).ravel() % 1)
+
+
+@lru_cache(1)
+def panel(moves, rows, slopes, order):
+    rng = np.random.default_rng(0)
+    worker, year = np.divmod(np.arange(rows), YEARS)
+    keys = np.array([worker, year, employers(moves, rows // YEARS, rng)])
+    keys = keys if order == "sorted" else keys[:, rng.permutation(rows)]
+    columns = dict(zip(("worker", "year", "firm"), map(np.ascontiguousarray, keys), strict=True))
+    for name in ["y", *(f"x{j}" for j in range(slopes))]:
+        columns[name] = rng.normal(size=rows) + sum(rng.normal(size=key.max() + 1)[key] for key in keys)
+        columns["y"] += columns[name] * (name != "y")
+    return pd.DataFrame(columns)
+
+
+def formula_of(slopes, keys):
+    return f"y ~ {' + '.join(f'x{j}' for j in range(slopes))} | {keys}"
+
+
+def race_fixest(race, frame, formula, path):
+    """R waits with the data loaded, and fits once for each line that it is sent."""
+    if not shutil.which("Rscript"):
+        pytest.skip("R is not installed")
+    with path.open("wb") as file:
+        for name in frame:
+            frame[name].to_numpy(float).tofile(file)
+    (script := path.with_suffix(".R")).write_text(FIXEST)
+    command = ["Rscript", script, path, ",".join(frame), str(len(frame)), formula, str(usable_cpus())]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1) as r:
+        process = r.stdout.readline().strip()
+        path.unlink()
+        if not process:
+            pytest.skip("fixest is not installed")
+
+        def run():
+            r.stdin.write("\n")
+            return float(r.stdout.readline())
+
+        peak = extra_memory(run, process)
+        race(run, memory=lambda: peak)
+
+
+@each("name", ["fastreg", "fixest", "pyfixest", "pyfixest, LSMR"])
+@each(("keys", "moves"), MODELS)
+@each(("rows", "slopes", "order"), SHAPES)
+def test_absorbed(race, tmp_path, rows, slopes, order, keys, moves, name):
+    """Absorbed effects, through to the standard errors"""
+    frame, formula = panel(moves, rows, slopes, order), formula_of(slopes, keys)
+    race = partial(race, f"{rows:,} x {slopes}, {order}: {keys}" + f", {moves}" * ("firm" in keys), name)
+    if name == "fastreg":
+        return race(lambda: fastreg.lm(formula, frame).stderr)
+    if name == "fixest":
+        return race_fixest(race, frame, formula, tmp_path / "panel")
+    pyfixest = pytest.importorskip("pyfixest")
+    demeaner = pyfixest.LsmrDemeaner() if "LSMR" in name else pyfixest.MapDemeaner()
+    race(
+        lambda: pyfixest.feols(
+            formula, frame, vcov="iid", demeaner=demeaner, lean=True, copy_data=False, store_data=False
+        ).se()
+    )
+
+
+@each("name", ["no instruments", "instruments"])
+@each("cluster", [None, "worker"])
+@each("keys", ["0", "worker + year"])
+def test_instruments(race, keys, cluster, name):
+    """1,000,000 rows: the same ten columns as regressors, and with two of them instrumenting a third"""
+    frame = panel("random", 10**6, 10, "sorted")
+    formula = formula_of(10, keys) if name == "no instruments" else f"{formula_of(7, keys)} | x7 ~ x8 + x9"
+    case = ("no effects" if keys == "0" else keys) + ", clustered" * bool(cluster)
+    race(case, name, lambda: fastreg.lm(formula, frame, cluster=cluster).stderr)
+
+
+@each("name", ["classical", "by worker", "by worker and year", "Newey-West", "Driscoll-Kraay"])
+def test_errors(race, name):
+    """Each kind of error, with worker and year absorbed"""
+    options = {
+        "by worker": {"cluster": "worker"},
+        "by worker and year": {"cluster": ["worker", "year"]},
+        "Newey-West": {"se": fastreg.NeweyWest(2, "year", "worker")},
+        "Driscoll-Kraay": {"se": fastreg.DriscollKraay(2, "year")},
+    }.get(name, {})
+    frame = panel("random", 10**6, 2, "sorted")
+    race("1,000,000 x 2", name, lambda: fastreg.lm(formula_of(2, "worker + year"), frame, **options).stderr)

@@ -1,0 +1,1 @@
+"""Absorbed effects: which levels meet, the effects that fit each column, and the rows less those."""

@@ -1,0 +1,164 @@
+"""From rows to a Model: measure them, estimate, and find the covariance."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastreg.absorb.absorbing import Absorbed, absorb
+from fastreg.data.encoder import Encoder
+from fastreg.data.source import NO_ROWS, Source
+from fastreg.estimators.estimate import Estimate
+from fastreg.estimators.least_squares import LeastSquares
+from fastreg.estimators.solvers.cholesky import Cholesky
+from fastreg.estimators.two_stages import TwoStages
+from fastreg.formula.design import Design
+from fastreg.inference.clustered import Clustered
+from fastreg.inference.covariance import CLASSICAL, Covariance, CovarianceEstimator
+from fastreg.inference.first_stage import FirstStage
+from fastreg.inference.statistics import Statistics
+from fastreg.results.model import Model
+from fastreg.sources.encoders import AbsorbedEncoder, FormulaEncoder
+from fastreg.sources.modelled import with_design
+from fastreg.sums.factor import Factor
+from fastreg.sums.precision import measure
+from fastreg.sums.sums import Sums
+from fastreg.support.blas import quietly
+from fastreg.support.messages import listing, warn
+
+
+class _Measured(NamedTuple):
+    design: Design
+    source: Source
+    sums: Sums
+    absorbed: Absorbed | None = None
+
+
+def from_sums(
+    encoder: Encoder,
+    sums: Sums,
+    estimator: LeastSquares,
+    errors: CovarianceEstimator | None = None,
+    source: Source | None = None,
+) -> Model:
+    _require_rows(sums)
+    return _model(encoder, estimator, estimator.estimate(sums), errors, source)
+
+
+def from_table(
+    draft: Design, data: Any, estimator: LeastSquares, errors: CovarianceEstimator | None, *, drop: bool
+) -> Model:
+    terms = draft.terms
+    if terms.is_instrumented and (estimator.ridge or not isinstance(estimator.solver, Cholesky)):
+        option = "ridge" if estimator.ridge else f"solver={type(estimator.solver).__name__}()"
+        raise ValueError(f"{option} cannot be used with instruments. Leave it out.")
+    use: Callable[[Design, Source], _Measured] = _measured
+    if terms.absorbed:
+        use = partial(_absorbed, errors, estimator.solver.rank_tol)
+    measured = with_design(draft, data, use, drop=drop, again=errors is not None or bool(terms.absorbed))
+    design, source, sums, absorbed = measured
+    design.warn_of_slips()
+    _require_rows(sums)
+    if terms.is_instrumented:
+        return _in_two_stages(measured, estimator, errors)
+    encoder = FormulaEncoder(design) if absorbed is None else AbsorbedEncoder(design, absorbed.effects)
+    return _model(encoder, estimator, _counting(absorbed, estimator.estimate(sums)), errors, source)
+
+
+def _measured(design: Design, source: Source) -> _Measured:
+    return _Measured(design, source, measure(source))
+
+
+def _absorbed(errors: CovarianceEstimator | None, tol: float, design: Design, source: Source) -> _Measured:
+    places = count(len(design.keys))
+    keys = {name: tuple(next(places) for _ in columns) for name, columns in design.terms.absorbed.items()}
+    by_columns = {tuple(columns): keys[name] for name, columns in design.terms.absorbed.items()}
+    clustered = design.keys if isinstance(errors, Clustered) else []
+    absorbed = absorb(
+        source, keys, [by_columns.get((name,), (place,)) for place, name in enumerate(clustered)], tol
+    )
+    return _Measured(design, absorbed.source, absorbed.sums, absorbed)
+
+
+def _counting(absorbed: Absorbed | None, estimate: Estimate) -> Estimate:
+    """With the effects among its parameters."""
+    if absorbed is None:
+        return estimate
+    return replace(
+        estimate,
+        used=estimate.used + absorbed.effects.rank,
+        indirect=estimate.indirect or "absorbed effects",
+        total_norm=absorbed.spreads[absorbed.sums.schema.p :],
+        nested=absorbed.nested_rank,
+    )
+
+
+def _in_two_stages(measured: _Measured, estimator: LeastSquares, errors: CovarianceEstimator | None) -> Model:
+    design, source, sums, absorbed = measured
+    exogenous, regressors = (
+        sum(design.widths[:terms]) for terms in (design.terms.exogenous, design.terms.regressors)
+    )
+    first, second = TwoStages(estimator, exogenous, regressors).estimate(sums, source)
+    encoder = FormulaEncoder(design.without_instruments())
+    if absorbed is not None:
+        p, k = sums.schema[:2]
+        encoder = AbsorbedEncoder(
+            encoder.design, absorbed.effects.of_columns([*range(regressors), *range(p, p + k)])
+        )
+    model = _model(encoder, estimator, _counting(absorbed, second.estimate), errors, second.source)
+    estimate = _counting(absorbed, first.estimate)
+    statistics = Statistics(estimate, _covariance(estimate, errors, first.source), estimator.intercept)
+    return Model(encoder, estimator, model.estimate, model.covariance, FirstStage.of(statistics, exogenous))
+
+
+def _model(
+    encoder: Encoder,
+    estimator: LeastSquares,
+    estimate: Estimate,
+    errors: CovarianceEstimator | None,
+    source: Source | None,
+) -> Model:
+    _warn_of_collinearity(encoder, estimate.factor)
+    return Model(encoder, estimator, estimate, _covariance(estimate, errors, source))
+
+
+def _covariance(estimate: Estimate, errors: CovarianceEstimator | None, source: Source | None) -> Covariance:
+    if errors is None or source is None or estimate.obstacle:
+        return CLASSICAL
+    with quietly(estimate.factor.p):
+        return errors.compute(source, estimate)
+
+
+def _require_rows(sums: Sums) -> None:
+    if sums.nobs:
+        return
+    if sums.tally.weighted:
+        raise ValueError(
+            "The weights are all zero in the complete rows. Give at least one row a positive weight."
+        )
+    if rows := sums.tally.dropped:
+        raise ValueError(
+            f"All {rows:,} rows have a missing value. Leave out the columns that are mostly missing."
+        )
+    raise ValueError(NO_ROWS)
+
+
+def _warn_of_collinearity(encoder: Encoder, factor: Factor) -> None:
+    sums = factor.sums
+    if factor.kept < factor.p:
+        aliased = listing(np.array(sums.schema.predictor_names, object)[factor.aliased])
+        others = "earlier columns" if encoder.effects is None else "the absorbed effects or earlier columns"
+        message = f"Aliased, as collinear with {others}, and held at 0: {aliased}."
+        if factor.intercept and encoder.intercept is None and sums.constant.any():
+            message += " If you added a column of ones yourself, pass intercept=False."
+        warn(message)
+    if suspect := factor.suspect:
+        warn(
+            "Collinear with earlier columns but for rounding, which their coefficients then fit: "
+            f"{listing(np.array(sums.schema.predictor_names, object)[suspect])}. Leave such a column out."
+        )
