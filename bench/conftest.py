@@ -26,7 +26,14 @@ def pytest_configure(config):
 
 
 @pytest.fixture
-def race(benchmark, request):
+def record(request):
+    """record(case, name, seconds, spread, digits, megabytes) adds a row to the test's table."""
+    page, title = request.module.__name__.rpartition("test_")[2], request.function.__doc__
+    return lambda *row: RESULTS.append(report.Result(page, title, *row))
+
+
+@pytest.fixture
+def race(benchmark, record, request):
     """race(case, name, run) times `run` for one contender in a case. The test's docstring heads the table.
 
     exact : the true parameters, if `run` returns estimates of them.
@@ -52,14 +59,9 @@ def race(benchmark, request):
         peak = memory() if memory else extra_memory(run) if seconds > 0.002 and share == 1 else None
         stats = benchmark.stats.stats
         benchmark.extra_info.update(digits=digits, megabytes=peak, share=share)
-        page, title = request.module.__name__.rpartition("test_")[2], request.function.__doc__
-        RESULTS.append(
-            report.Result(
-                page, title, case, name, stats.median / share, stats.iqr / stats.median, digits, peak
-            )
-        )
+        record(case, name, stats.median / share, stats.iqr / stats.median, digits, peak)
         if floor is not None:
-            RESULTS.append(report.Result(page, title, case, "floor", floor, 0.0, None, None))
+            record(case, "floor", floor, 0.0, None, None)
 
     return race
 

@@ -1,15 +1,16 @@
 import shutil
 import subprocess
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import fastreg
-from bench.measure import extra_memory
+from bench.limited import time_limited
 from fastreg.support.threads import usable_cpus
 
+pyfixest = pytest.importorskip("pyfixest")
 each = pytest.mark.parametrize
 YEARS = 10
 MODELS = [("worker", "random"), ("worker + year", "random")]
@@ -20,7 +21,8 @@ FIXEST = """
 suppressMessages(library(fixest)); given <- commandArgs(TRUE); setFixest_nthreads(as.integer(given[5]))
 file <- file(given[1], "rb"); columns <- strsplit(given[2], ",")[[1]]; rows <- as.integer(given[3])
 read <- function(name) (if (name %in% columns[1:3]) as.integer else c)(readBin(file, "double", rows))
-data <- as.data.frame(sapply(columns, read, simplify = FALSE)); cat(Sys.getpid(), "\n")
+data <- as.data.frame(sapply(columns, read, simplify = FALSE))
+warm <- feols(y ~ x0 | year, data[1:5000, ]); cat(Sys.getpid(), "\n")
 input <- file("stdin", "r")
 while (length(readLines(input, 1))) {
   cat(se(feols(as.formula(given[4]), data, vcov = "iid", notes = FALSE))[1], "\n"); flush(stdout())
@@ -58,47 +60,64 @@ def formula_of(slopes, keys):
     return f"y ~ {' + '.join(f'x{j}' for j in range(slopes))} | {keys}"
 
 
-def race_fixest(race, frame, formula, path):
+def fixest(frame, formula, path):
     """R waits with the data loaded, and fits once for each line that it is sent."""
-    if not shutil.which("Rscript"):
-        pytest.skip("R is not installed")
     with path.open("wb") as file:
         for name in frame:
             frame[name].to_numpy(float).tofile(file)
     (script := path.with_suffix(".R")).write_text(FIXEST)
     command = ["Rscript", script, path, ",".join(frame), str(len(frame)), formula, str(usable_cpus())]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1) as r:
-        process = r.stdout.readline().strip()
-        path.unlink()
-        if not process:
-            pytest.skip("fixest is not installed")
+    r = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1)
+    process = int(r.stdout.readline())
+    path.unlink()
 
-        def run():
-            r.stdin.write("\n")
-            return float(r.stdout.readline())
+    def run():
+        r.stdin.write("\n")
+        return float(r.stdout.readline())
 
-        peak = extra_memory(run, process)
-        race(run, memory=lambda: peak)
+    return run, process
 
 
-@each("name", ["fastreg", "fixest", "pyfixest", "pyfixest, LSMR"])
+def pyfixest_with(demeaner, frame, formula):
+    def run(data=frame, formula=formula):
+        lean = {"lean": True, "copy_data": False, "store_data": False}
+        return pyfixest.feols(formula, data, vcov="iid", demeaner=demeaner, **lean).se()
+
+    run(frame[:5000].copy(), "y ~ x0 | year")
+    return run, "self"
+
+
+@cache
+def has_fixest():
+    return (
+        shutil.which("Rscript")
+        and not subprocess.run(["Rscript", "-e", "library(fixest)"], capture_output=True).returncode
+    )
+
+
 @each(("keys", "moves"), MODELS)
 @each(("rows", "slopes", "order"), SHAPES)
-def test_absorbed(race, tmp_path, rows, slopes, order, keys, moves, name):
+def test_absorbed(benchmark, race, record, tmp_path, rows, slopes, order, keys, moves):
     """Absorbed effects, through to the standard errors"""
     frame, formula = panel(moves, rows, slopes, order), formula_of(slopes, keys)
-    race = partial(race, f"{rows:,} x {slopes}, {order}: {keys}" + f", {moves}" * ("firm" in keys), name)
-    if name == "fastreg":
-        return race(lambda: fastreg.lm(formula, frame).stderr)
-    if name == "fixest":
-        return race_fixest(race, frame, formula, tmp_path / "panel")
-    pyfixest = pytest.importorskip("pyfixest")
-    demeaner = pyfixest.LsmrDemeaner() if "LSMR" in name else pyfixest.MapDemeaner()
-    race(
-        lambda: pyfixest.feols(
-            formula, frame, vcov="iid", demeaner=demeaner, lean=True, copy_data=False, store_data=False
-        ).se()
-    )
+    case = f"{rows:,} x {slopes}, {order}: {keys}" + f", {moves}" * ("firm" in keys)
+    race(case, "fastreg", lambda: fastreg.lm(formula, frame).stderr)
+    limit = max(6.0, 5 * benchmark.stats.stats.median)
+    peers = {
+        "pyfixest": partial(pyfixest_with, pyfixest.MapDemeaner(), frame, formula),
+        "pyfixest, LSMR": partial(pyfixest_with, pyfixest.LsmrDemeaner(), frame, formula),
+    }
+    if has_fixest():
+        peers["fixest"] = partial(fixest, frame, formula, tmp_path / "panel")
+    for name, prepare in peers.items():
+        try:
+            times, peak = time_limited(prepare, limit)
+        except EOFError:  # it gave no answer
+            continue
+        low, median, high = np.percentile(times or limit, [25, 50, 75])
+        record(
+            case, name if times else f"{name}, stopped unfinished", median, (high - low) / median, None, peak
+        )
 
 
 @each("name", ["no instruments", "instruments"])

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from fastreg.data.passes import repeatable
-from fastreg.estimators.least_squares import LeastSquares
-from fastreg.estimators.solvers.cholesky import Cholesky, Solver
+from fastreg.estimators.least_squares import PLAIN, LeastSquares
+from fastreg.estimators.solvers.cholesky import Solver
 from fastreg.formula.design import Design
 from fastreg.inference.choice import Errors, choose_covariance
 from fastreg.results import assembly
@@ -21,8 +21,6 @@ from fastreg.sources.encoders import ArrayEncoder
 from fastreg.sums.precision import measure
 from fastreg.support.checks import check_number
 from fastreg.support.threads import limited
-
-_PLAIN = LeastSquares(intercept=True, ridge=0.0, solver=Cholesky())
 
 
 def fit(
@@ -129,7 +127,7 @@ def lm(
 
 def _least_squares(intercept: Any, ridge: Any, solver: Any) -> LeastSquares:
     if intercept is True and solver is None and type(ridge) is float and ridge == 0:
-        return _PLAIN  # spares small fits the checks
+        return PLAIN  # spares small fits the checks
     if not isinstance(intercept, bool | np.bool_):
         raise TypeError(f"intercept is {intercept!r}. Use True or False.")
     ridge = check_number("ridge", ridge, _is_a_penalty, "a finite number, 0 or more")
@@ -137,7 +135,7 @@ def _least_squares(intercept: Any, ridge: Any, solver: Any) -> LeastSquares:
         raise TypeError(
             f"solver is {solver!r}. Pass Cholesky(), GradientDescent() or Optim(), with the parentheses."
         )
-    return LeastSquares(bool(intercept), ridge, solver or _PLAIN.solver)
+    return LeastSquares(bool(intercept), ridge, solver or PLAIN.solver)
 
 
 def _is_a_penalty(number: float) -> bool:

@@ -73,7 +73,7 @@ def test_missing_values_and_zero_weights_count_before_singletons():
     fit, clean = (lm("y ~ x | a + b", rows, weights="w", cluster="site") for rows in (data, data[81:]))
     assert (fit.nobs, fit.singletons) == (clean.nobs, clean.singletons)
     assert_allclose(fit["x"], clean["x"], rtol=1e-8)
-    with pytest.raises(ValueError, match="'x' is missing .* row 0"):
+    with pytest.raises(ValueError, match=r"'x' is missing .* row 0"):
         lm("y ~ x | b", data, missing="raise")
 
 
@@ -90,6 +90,30 @@ def test_what_the_effects_explain_is_aliased(unit, dtype):
     assert_array_equal(fit.aliased, [True, False, True])
     assert_allclose(fit["x"], lm("y ~ x | a + b", data)["x"], rtol=1e-9)
     assert np.isfinite(fit.predict(data)).all()
+
+
+@each(("term", "options"), [("I((a == 3) * (b > 5))", {"cluster": "a"}), ("I(1 * (t == 3))", {"se": "HC0"})])
+def test_an_error_that_rests_on_one_cluster_or_row_is_nan(term, options):
+    options = {"se": "HC0"} | options
+    fit, plain = (
+        lm(f"y ~ x + {term} {keys}", DATA, **options) for keys in ("| a + b", "+ factor(a) + factor(b)")
+    )
+    assert np.isnan(fit.stderr[1]) and "Some are NaN" in fit.summary()
+    assert_allclose(fit.stderr, plain.stderr[1:3], rtol=1e-7)
+    two_stages = lm(f"y ~ x + {term} | a + b | price ~ z1", DATA, **options)
+    assert_array_equal(np.isnan(two_stages.stderr), [False, True, False])
+
+
+def test_a_dummy_for_one_cluster_that_the_effects_explain_hides_no_error():
+    with pytest.warns(FitWarning, match="Aliased"):
+        fit = lm("y ~ I(a == 3) + x | a + b", DATA, cluster="a")
+    assert_allclose(fit["x"], lm("y ~ x | a + b", DATA, cluster="a")["x"], rtol=1e-7)
+
+
+def test_an_exact_fit_is_called_one():
+    fit = lm("I(2 * x + a + sin(b)) ~ x | a + b", DATA, cluster="a")
+    assert fit.sigma == 0 and "The fit is exact" in fit.summary()
+    assert_allclose(fit.params, [2], rtol=1e-12)
 
 
 def chain(workers):

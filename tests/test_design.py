@@ -83,7 +83,7 @@ def test_a_record_survives_json_and_keeps_its_order_of_levels():
     "fields",
     [
         {"formula": None}, {"formula": "y ~ ("}, {"formula": "y ~ poly(x, 2)"}, {"dot": "x"}, {"weights": 0},
-        {"cluster": []}, {"kinds": {"x": []}}, {"kinds": {"x": "colour"}}, {"learned": []},
+        {"keys": [1]}, {"kinds": {"x": []}}, {"kinds": {"x": "colour"}}, {"learned": []},
         {"learned": {"scale(total)": [1.0]}}, {"learned": {"scale(total)": [1.0, "2"]}},
         {"levels": {"g": ["a"]}}, {"levels": {"g": ["a", "a"]}}, {"levels": {"g": [[], []]}}, {"other": 1},
     ],

@@ -32,6 +32,8 @@ class Absorbed(NamedTuple):
     sums: Sums
     spreads: np.ndarray  # each column's norm about its mean, before absorbing
     nested_rank: int  # what the keys that lie within a cluster key add to the rank
+    errors: np.ndarray  # the most that the solver may have left in each column
+    has_ties: bool  # whether some predictor is mostly one value, as a dummy is
 
 
 def absorb(source: Source, keys: dict[str, Grouping], clusters: list[Grouping], tol: float) -> Absorbed:
@@ -49,7 +51,7 @@ def absorb(source: Source, keys: dict[str, Grouping], clusters: list[Grouping], 
     blank = Effects(
         names=list(keys),
         keys=cells.keys[:count],
-        shift=cells.sample[0].copy(),
+        shift=np.sort(cells.sample, axis=0)[len(cells.sample) // 2].copy(),
         table=np.empty(0),
         components=_components(system, rows),
         probe=np.empty(0),
@@ -76,12 +78,15 @@ def absorb(source: Source, keys: dict[str, Grouping], clusters: list[Grouping], 
     result = measure(demeaned)
     result.tally = result.tally._replace(dropped=cells.incomplete)
     stored = sums.rounding * np.hypot(spreads, np.sqrt(total) * effects.means)[: len(sums.rounding)]
-    result.blur(stored + (tol * spreads + _ERROR_MARGIN * np.sqrt(errors) / scales)[: len(stored)])
+    errors = _ERROR_MARGIN * np.sqrt(errors) / scales
+    result.blur(stored + (tol * spreads + errors)[: len(stored)])
     outer = [groupings.index(grouping) for grouping in clusters]
     free = [
         key for key in system.order if not any(key == other or cells.is_nested(key, other) for other in outer)
     ]
-    return Absorbed(effects, demeaned, result, spreads, effects.rank - max(1, _rank(system, overlaps, free)))
+    nested_rank = effects.rank - max(1, _rank(system, overlaps, free))
+    ties = (cells.sample == blank.shift).mean(axis=0)[: len(stored)]
+    return Absorbed(effects, demeaned, result, spreads, nested_rank, errors, bool((ties >= 0.5).any()))
 
 
 def _rows_by_level(cells: Cells, firsts: np.ndarray) -> tuple[list[np.ndarray], int]:

@@ -35,6 +35,7 @@ class System:
         self.firsts, self.size = dict(zip(self.others, ends, strict=False)), ends[-1]
         self.weights = np.concatenate([ONES, *(weights[key] for key in self.others)])
         self.inverse, self.largest_inverse = _inverse(self.weights), _inverse(weights[self.largest])
+        self._components: dict[tuple[int, int, int], tuple[np.ndarray, np.ndarray]] = {}
         self.tables: dict[int, Meetings] = {}
         for_each(range(len(self.others)), partial(self._make_table, cells, rows))
 
@@ -104,12 +105,16 @@ class System:
 
     def components(self, key: int, among: slice) -> tuple[np.ndarray, np.ndarray]:
         """Labels for the levels in `among` and for the key's own, equal where rows connect them."""
+        if (known := self._components.get((key, among.start, among.stop))) is not None:
+            return known
         (starts, index, _), parents = self.tables[key], np.arange(self.size, dtype=np.int32)
         anchors = buffers.empty(self.sizes[key], np.int32)
         for span in spans(len(anchors)):
             meetings.connect(starts, span, index, (among.start, among.stop), parents, anchors)
         meetings.flatten(parents)
-        return np.where(self.weights > 0, parents, -1)[among], np.append(parents, np.int32(-1))[anchors]
+        found = np.where(self.weights > 0, parents, -1)[among], np.append(parents, np.int32(-1))[anchors]
+        self._components[key, among.start, among.stop] = found
+        return found
 
     def overlaps(self) -> np.ndarray:
         """(keys, keys): the connected components of each pair, which is the rank that their dummies share."""

@@ -40,6 +40,7 @@ def number_text(value: float) -> str:
 class Key:
     """Numbers labels from 0. Codes are int32: MISSING_CODE for a missing label, and UNSEEN for an unknown."""
 
+    _direct = np.empty(0, np.int32)  # see number_integers
     _memo: tuple[Levels, np.ndarray] = _NO_MEMO  # the latest levels, and their codes
 
     def __init__(self, labels: Sequence[object] = ()) -> None:
@@ -156,7 +157,9 @@ class Key:
             part = values[top : top + _STEP].astype(np.int64)
             if adding:
                 self._reserve(len(part), 0)
-            self._count = keys.number_integers(self._table, self._count, part, adding, codes[top:])
+            self._count = keys.number_integers(
+                self._table, self._count, part, adding, self._direct, codes[top:]
+            )
         return codes
 
     def _texts(self, data: np.ndarray, starts: np.ndarray, stops: np.ndarray, *, adding: bool) -> np.ndarray:
@@ -181,6 +184,7 @@ class Key:
         crowded = 2 * (count + labels) >= len(slots)
         if crowded:
             slots = buffers.zeros(2 << (count + labels).bit_length(), np.int32)
+            self._direct = buffers.zeros(len(slots), np.int32)
         self._table = slots, tokens, ends, arena
         for start in range(0, count if crowded else 0, 16 * _STEP):
             keys.refill(self._table, start, min(count, start + 16 * _STEP))

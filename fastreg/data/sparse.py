@@ -153,3 +153,18 @@ def _joined(parts: list[Sparse], firsts: list[int]) -> Sparse:
     for part, first, place in zip(parts, firsts, places, strict=False):
         interleave(part.entries, first, place, index, values)
     return Sparse.regular(firsts[-1], index, values if has_values else None)
+
+
+def cut(blocks: Blocks, columns: int) -> tuple[Blocks, Blocks]:
+    """The first so many columns, and the rest. A sparse block is a whole term, so none is cut."""
+    for place, (block, first) in enumerate(
+        zip(blocks, accumulate(map(width_of, blocks), initial=0), strict=False)
+    ):
+        if first == columns:
+            return blocks[:place], blocks[place:]
+        if first + width_of(block) > columns and not isinstance(block, Sparse):
+            return (*blocks[:place], block[:, : columns - first]), (
+                block[:, columns - first :],
+                *blocks[place + 1 :],
+            )
+    return blocks, ()

@@ -68,5 +68,8 @@ class LeastSquares(NamedTuple):
         return cls(intercept, ridge, solver, read_value(record, "rounded_tol", float))
 
 
+PLAIN = LeastSquares(intercept=True, ridge=0.0, solver=Cholesky())
+
+
 def _plain(value: object) -> object:
     return value.item() if isinstance(value, np.generic) else value

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ import numpy as np
 from fastreg.data.batch import Batch, dense
 from fastreg.data.schema import Schema
 from fastreg.data.source import Source, mapped
-from fastreg.data.sparse import Blocks, Sparse, width_of
+from fastreg.data.sparse import cut
 from fastreg.estimators.estimate import Estimate
 from fastreg.estimators.least_squares import LeastSquares
 from fastreg.estimators.maps import Maps
@@ -87,8 +86,8 @@ class TwoStages(NamedTuple):
 
     def _first_rows(self, schema: Schema, batch: Batch) -> Batch:
         """Rows that miss a response are left out here too."""
-        exogenous, rest = _cut(batch.X, self.exogenous)
-        endogenous, instruments = _cut(rest, self.regressors - self.exogenous)
+        exogenous, rest = cut(batch.X, self.exogenous)
+        endogenous, instruments = cut(rest, self.regressors - self.exogenous)
         responses = dense(endogenous)
         for y in batch.Y:
             if np.isnan(y.min(initial=0)):
@@ -103,20 +102,5 @@ class TwoStages(NamedTuple):
         rows = self._first_rows(first_schema, batch)
         errors, responses = first.residuals(rows), dense(batch.Y)
         responses -= np.einsum("er,ek->kr", errors, slopes[self.exogenous :]).T
-        X = (*_cut(batch.X, self.exogenous)[0], rows.Y[0] - errors.T)
+        X = (*cut(batch.X, self.exogenous)[0], rows.Y[0] - errors.T)
         return rows._replace(schema=schema, X=X, Y=(responses,))
-
-
-def _cut(blocks: Blocks, columns: int) -> tuple[Blocks, Blocks]:
-    """The first so many columns, and the rest. A sparse block is a whole term, so none is cut."""
-    for place, (block, first) in enumerate(
-        zip(blocks, accumulate(map(width_of, blocks), initial=0), strict=False)
-    ):
-        if first == columns:
-            return blocks[:place], blocks[place:]
-        if first + width_of(block) > columns and not isinstance(block, Sparse):
-            return (*blocks[:place], block[:, : columns - first]), (
-                block[:, columns - first :],
-                *blocks[place + 1 :],
-            )
-    return blocks, ()

@@ -151,14 +151,26 @@ def _fetch_entries(table: Table, wanted: np.ndarray) -> None:
 
 
 @kernel
-def number_integers(table: Table, count: int, values: np.ndarray, adding: bool, codes: np.ndarray) -> int:
-    """Write each value's code, and return the new count."""
+def number_integers(
+    table: Table, count: int, values: np.ndarray, adding: bool, direct: np.ndarray, codes: np.ndarray
+) -> int:
+    """Write each value's code, and return the new count.
+
+    direct : by value, 1 + its code, or 0 if that must be looked up. Most IDs are small, and so skip the hash.
+    """
+    reach = np.uint64(len(direct))
     for top in range(0, len(values), _RUN):
-        if count > _CACHED:
+        if count > _CACHED and not (np.uint64(values[top]) < reach and adding):
             _fetch_entries(table, values[top : top + _RUN])
         for r in range(np.uint64(top), np.uint64(min(top + _RUN, len(values)))):
+            place = np.uint64(values[r])
+            if place < reach and direct[place]:
+                codes[r] = direct[place] - 1
+                continue
             code = codes[r] = _number_integer(table, count, values[r], adding)
             count += code == count
+            if adding and place < reach:
+                direct[place] = code + 1
     return count
 
 

@@ -18,6 +18,7 @@ from fastreg.estimators.least_squares import LeastSquares
 from fastreg.estimators.solvers.cholesky import Cholesky
 from fastreg.estimators.two_stages import TwoStages
 from fastreg.formula.design import Design
+from fastreg.inference.blind_spots import with_blind_spots
 from fastreg.inference.clustered import Clustered
 from fastreg.inference.covariance import CLASSICAL, Covariance, CovarianceEstimator
 from fastreg.inference.first_stage import FirstStage
@@ -37,6 +38,7 @@ class _Measured(NamedTuple):
     source: Source
     sums: Sums
     absorbed: Absorbed | None = None
+    raw: Source | None = None  # the rows before absorbing
 
 
 def from_sums(
@@ -61,13 +63,18 @@ def from_table(
     if terms.absorbed:
         use = partial(_absorbed, errors, estimator.solver.rank_tol)
     measured = with_design(draft, data, use, drop=drop, again=errors is not None or bool(terms.absorbed))
-    design, source, sums, absorbed = measured
+    design, source, sums, absorbed, raw = measured
     design.warn_of_slips()
     _require_rows(sums)
     if terms.is_instrumented:
-        return _in_two_stages(measured, estimator, errors)
-    encoder = FormulaEncoder(design) if absorbed is None else AbsorbedEncoder(design, absorbed.effects)
-    return _model(encoder, estimator, _counting(absorbed, estimator.estimate(sums)), errors, source)
+        model = _in_two_stages(measured, estimator, errors)
+    else:
+        encoder = FormulaEncoder(design) if absorbed is None else AbsorbedEncoder(design, absorbed.effects)
+        model = _model(encoder, estimator, _counting(absorbed, estimator.estimate(sums)), errors, source)
+    if errors is None or absorbed is None or raw is None or not absorbed.has_ties or model.estimate.obstacle:
+        return model
+    covariance = with_blind_spots(model.covariance, model.estimate, errors, raw)
+    return Model(model.encoder, estimator, model.estimate, covariance, model.first_stage)
 
 
 def _measured(design: Design, source: Source) -> _Measured:
@@ -82,24 +89,29 @@ def _absorbed(errors: CovarianceEstimator | None, tol: float, design: Design, so
     absorbed = absorb(
         source, keys, [by_columns.get((name,), (place,)) for place, name in enumerate(clustered)], tol
     )
-    return _Measured(design, absorbed.source, absorbed.sums, absorbed)
+    return _Measured(design, absorbed.source, absorbed.sums, absorbed, source)
 
 
 def _counting(absorbed: Absorbed | None, estimate: Estimate) -> Estimate:
-    """With the effects among its parameters."""
+    """With the effects among its parameters. A residual that is only the solver's error is 0."""
     if absorbed is None:
         return estimate
+    solution, p = estimate.solution, absorbed.sums.schema.p
+    if estimate.sums.schema.responses == absorbed.sums.schema.responses:  # not a first stage
+        noise = absorbed.errors[p:] + absorbed.errors[: estimate.factor.p] @ abs(solution.params[1:])
+        solution = solution._replace(residual_norm=solution.residual_norm * (solution.residual_norm > noise))
     return replace(
         estimate,
+        solution=solution,
         used=estimate.used + absorbed.effects.rank,
         indirect=estimate.indirect or "absorbed effects",
-        total_norm=absorbed.spreads[absorbed.sums.schema.p :],
+        total_norm=absorbed.spreads[p:],
         nested=absorbed.nested_rank,
     )
 
 
 def _in_two_stages(measured: _Measured, estimator: LeastSquares, errors: CovarianceEstimator | None) -> Model:
-    design, source, sums, absorbed = measured
+    design, source, sums, absorbed, _ = measured
     exogenous, regressors = (
         sum(design.widths[:terms]) for terms in (design.terms.exogenous, design.terms.regressors)
     )
