@@ -91,7 +91,7 @@ class System:
 
         shares = self._shares()
         if len(shares) == 1:
-            return task(shares[0]) + start()
+            return operator.iadd(task(shares[0]), start())
         return fold_all([*shares, None], task, operator.iadd)
 
     def _shares(self) -> list[tuple[int, int]]:
