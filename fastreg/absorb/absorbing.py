@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg.absorb.cells import ONES, Cells, Grouping, find_cells
+from fastreg.absorb.cells import ONES, Cells, find_cells
 from fastreg.absorb.effects import Effects
 from fastreg.absorb.level_sums import LevelSums, sum_levels
 from fastreg.absorb.rows import Codes, within
 from fastreg.absorb.solve import FINEST, solve
 from fastreg.absorb.system import System
+from fastreg.data.batch import Grouping
 from fastreg.data.source import Slices, Source
 from fastreg.kernels import buffers
 from fastreg.kernels import effects as kernels
@@ -28,6 +29,7 @@ _ERROR_MARGIN = 10  # the solver's own measure of its error can fall short by ab
 
 class Absorbed(NamedTuple):
     effects: Effects
+    raw: Source  # the rows before absorbing
     source: Source
     sums: Sums
     spreads: np.ndarray  # each column's norm about its mean, before absorbing
@@ -86,7 +88,9 @@ def absorb(source: Source, keys: dict[str, Grouping], clusters: list[Grouping], 
     ]
     nested_rank = effects.rank - max(1, _rank(system, overlaps, free))
     ties = (cells.sample == blank.shift).mean(axis=0)[: len(stored)]
-    return Absorbed(effects, demeaned, result, spreads, nested_rank, errors, bool((ties >= 0.5).any()))
+    return Absorbed(
+        effects, source, demeaned, result, spreads, nested_rank, errors, bool((ties >= 0.5).any())
+    )
 
 
 def _rows_by_level(cells: Cells, firsts: np.ndarray) -> tuple[list[np.ndarray], int]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg.data.batch import Batch, dense, incomplete_rows
+from fastreg.data.batch import Batch, Grouping, dense, incomplete_rows
 from fastreg.data.columns import Column
 from fastreg.data.key import CombinedKey
 from fastreg.data.source import Slices, Source
@@ -17,7 +17,6 @@ from fastreg.kernels import buffers, meetings
 from fastreg.kernels.meetings import Span
 from fastreg.support.threads import checkpoint, for_each
 
-Grouping = tuple[int, ...]  # the places in a batch's keys of the columns that make up one key
 ONES = np.empty(0)
 _SPAN = 1 << 22  # cells or levels in one kernel call
 _LEAST_MERGED = 1 << 20  # cells; fewer are not worth merging

@@ -18,6 +18,9 @@ def row_number(row: int) -> str:
     return f"row {row}"
 
 
+Grouping = tuple[int, ...]  # the places in a batch's keys of the columns that make up one key
+
+
 class Batch(NamedTuple):
     """Predictor blocks, response blocks and weights, with equally many rows. See kernels/blocks.py."""
 

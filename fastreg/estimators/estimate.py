@@ -70,6 +70,11 @@ class Estimate:
         return self.solution.params if self.factor.intercept else self.solution.params[1:]
 
     @property
+    def coordinates(self) -> np.ndarray:
+        """Which whitened coordinates are in use."""
+        return np.append(self.factor.intercept, ~self.factor.aliased)
+
+    @property
     def df_residual(self) -> int:
         return max(0, self.sums.nobs - self.used)
 

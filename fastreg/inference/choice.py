@@ -15,6 +15,8 @@ Errors = str | NeweyWest | DriscollKraay | None
 
 def choose_covariance(se: object, clusters: list[Any] | None) -> CovarianceEstimator | None:
     """None for classical errors, which need no rows."""
+    if se is None and clusters is None:
+        return None
     if isinstance(se, NeweyWest | DriscollKraay):
         if clusters is not None:
             raise ValueError(
@@ -27,7 +29,7 @@ def choose_covariance(se: object, clusters: list[Any] | None) -> CovarianceEstim
             "NeweyWest(lags) or DriscollKraay(lags, time)."
         )
     if clusters is None:
-        return None if se is None else Heteroskedastic(se)
+        return Heteroskedastic(str(se))
     if se in ("HC2", "HC3"):
         raise ValueError(f'se="{se}" cannot be clustered. Leave se out, or use "HC0" or "HC1".')
     if not 1 <= len(clusters) <= MAX_CLUSTER_KEYS:

@@ -56,8 +56,7 @@ def _combined(signs: list[int], roots: tuple[np.ndarray, ...], estimate: Estimat
     if not is_indefinite:
         return root, False
     # The eigenvalues that are clipped are those of the parameters' covariance, as elsewhere.
-    factor = estimate.factor
-    used = np.append(factor.intercept, ~factor.aliased)
+    used = estimate.coordinates
     basis = estimate.maps.basis[np.ix_(used, used)]
     basis = basis / abs(basis).max()
     root = np.zeros_like(root)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg.data.batch import Batch, dense
+from fastreg.data.batch import Batch, Grouping, dense
 from fastreg.data.columns import MISSING_CODE, take
 from fastreg.data.key import CombinedKey
 from fastreg.data.source import Source
@@ -21,7 +21,6 @@ from fastreg.sums.roots import root_about
 from fastreg.support.blas import product
 from fastreg.support.linear import lower_root, norm
 
-Grouping = tuple[int, ...]  # places in a batch's keys
 _Pass = tuple[list[Totals], list[Batch]]  # by grouping, and the rows that were set aside
 _NEARLY_SINGULAR = 1e-4  # a root's diagonal is near 1 where the errors are near the classical ones
 _FEW_CLUSTERS = 4  # for each parameter; up to this many, the totals are factored as they are
@@ -140,13 +139,8 @@ def _root_of_rows(rows: Batch, *, extended: bool = False) -> tuple[np.ndarray, n
     return _root_of_rows(rows, extended=True) if root is None else (root[1:], sums.means * sums.nobs)
 
 
-def _coordinates(estimate: Estimate) -> np.ndarray:
-    """Which whitened coordinates are in use."""
-    return np.append(estimate.factor.intercept, ~estimate.factor.aliased)
-
-
 def _is_nearly_singular(root: np.ndarray, imbalance: np.ndarray, estimate: Estimate) -> bool:
-    used = root[_coordinates(estimate)]
+    used = root[estimate.coordinates]
     try:
         least = np.linalg.cholesky(product(used, used.T)).diagonal().min(initial=1.0)
     except np.linalg.LinAlgError:
@@ -158,7 +152,7 @@ def _is_nearly_singular(root: np.ndarray, imbalance: np.ndarray, estimate: Estim
 
 def _null_directions(root: np.ndarray, imbalance: np.ndarray, estimate: Estimate) -> np.ndarray:
     """(coordinates in use, any): those in which the totals are no more than rounding would leave."""
-    used = _coordinates(estimate)
+    used = estimate.coordinates
     vectors, values, _ = np.linalg.svd(root[used], full_matrices=root.shape[1] < len(root))
     floor, first = noise_of(estimate) * max(1.0, values.max(initial=0.0)), 0
     for _ in range(2):  # only the imbalance within the null directions can account for them
@@ -176,7 +170,7 @@ def _within_one_group(
     The fit makes that group's score 0 there, so they are among the root's null directions. Give each
     group's rows a random extra weight: those directions are then eigenvectors, with just that eigenvalue.
     """
-    used = _coordinates(estimate)
+    used = estimate.coordinates
     if not null.size:
         return np.empty((len(used), 0))
     marks = np.random.default_rng(0).uniform(1, 2, len(key))

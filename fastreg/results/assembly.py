@@ -38,7 +38,6 @@ class _Measured(NamedTuple):
     source: Source
     sums: Sums
     absorbed: Absorbed | None = None
-    raw: Source | None = None  # the rows before absorbing
 
 
 def from_sums(
@@ -63,17 +62,17 @@ def from_table(
     if terms.absorbed:
         use = partial(_absorbed, errors, estimator.solver.rank_tol)
     measured = with_design(draft, data, use, drop=drop, again=errors is not None or bool(terms.absorbed))
-    design, source, sums, absorbed, raw = measured
+    design, source, sums, absorbed = measured
     design.warn_of_slips()
     _require_rows(sums)
     if terms.is_instrumented:
         model = _in_two_stages(measured, estimator, errors)
     else:
         encoder = FormulaEncoder(design) if absorbed is None else AbsorbedEncoder(design, absorbed.effects)
-        model = _model(encoder, estimator, _counting(absorbed, estimator.estimate(sums)), errors, source)
-    if errors is None or absorbed is None or raw is None or not absorbed.has_ties or model.estimate.obstacle:
+        model = _model(encoder, estimator, _with_effects(absorbed, estimator.estimate(sums)), errors, source)
+    if errors is None or absorbed is None or not absorbed.has_ties or model.estimate.obstacle:
         return model
-    covariance = with_blind_spots(model.covariance, model.estimate, errors, raw)
+    covariance = with_blind_spots(model.covariance, model.estimate, errors, absorbed.raw)
     return Model(model.encoder, estimator, model.estimate, covariance, model.first_stage)
 
 
@@ -89,29 +88,33 @@ def _absorbed(errors: CovarianceEstimator | None, tol: float, design: Design, so
     absorbed = absorb(
         source, keys, [by_columns.get((name,), (place,)) for place, name in enumerate(clustered)], tol
     )
-    return _Measured(design, absorbed.source, absorbed.sums, absorbed, source)
+    return _Measured(design, absorbed.source, absorbed.sums, absorbed)
 
 
 def _counting(absorbed: Absorbed | None, estimate: Estimate) -> Estimate:
-    """With the effects among its parameters. A residual that is only the solver's error is 0."""
+    """With the effects among its degrees of freedom."""
     if absorbed is None:
         return estimate
-    solution, p = estimate.solution, absorbed.sums.schema.p
-    if estimate.sums.schema.responses == absorbed.sums.schema.responses:  # not a first stage
-        noise = absorbed.errors[p:] + absorbed.errors[: estimate.factor.p] @ abs(solution.params[1:])
-        solution = solution._replace(residual_norm=solution.residual_norm * (solution.residual_norm > noise))
     return replace(
         estimate,
-        solution=solution,
         used=estimate.used + absorbed.effects.rank,
         indirect=estimate.indirect or "absorbed effects",
-        total_norm=absorbed.spreads[p:],
         nested=absorbed.nested_rank,
     )
 
 
+def _with_effects(absorbed: Absorbed | None, estimate: Estimate) -> Estimate:
+    """For an estimate of the model's own responses. A residual that is only the solver's error is 0."""
+    if absorbed is None:
+        return estimate
+    solution, p = estimate.solution, absorbed.sums.schema.p
+    noise = absorbed.errors[p:] + absorbed.errors[: estimate.factor.p] @ abs(solution.params[1:])
+    solution = solution._replace(residual_norm=solution.residual_norm * (solution.residual_norm > noise))
+    return replace(_counting(absorbed, estimate), solution=solution, total_norm=absorbed.spreads[p:])
+
+
 def _in_two_stages(measured: _Measured, estimator: LeastSquares, errors: CovarianceEstimator | None) -> Model:
-    design, source, sums, absorbed, _ = measured
+    design, source, sums, absorbed = measured
     exogenous, regressors = (
         sum(design.widths[:terms]) for terms in (design.terms.exogenous, design.terms.regressors)
     )
@@ -122,7 +125,7 @@ def _in_two_stages(measured: _Measured, estimator: LeastSquares, errors: Covaria
         encoder = AbsorbedEncoder(
             encoder.design, absorbed.effects.of_columns([*range(regressors), *range(p, p + k)])
         )
-    model = _model(encoder, estimator, _counting(absorbed, second.estimate), errors, second.source)
+    model = _model(encoder, estimator, _with_effects(absorbed, second.estimate), errors, second.source)
     estimate = _counting(absorbed, first.estimate)
     statistics = Statistics(estimate, _covariance(estimate, errors, first.source), estimator.intercept)
     return Model(encoder, estimator, model.estimate, model.covariance, FirstStage.of(statistics, exogenous))
