@@ -45,13 +45,14 @@ def subtract(a: tuple[Number, Number], b: tuple[Number, Number]) -> tuple[Number
     return add(a, (-b[0], -b[1]))
 
 
-def _product(a: Pair, b: Pair) -> Pair:
+def rough_product(a: Pair, b: Pair) -> Pair:
+    """Not normalised, which adding it will do."""
     product, error = two_product(a[0], b[0])
     return product, fused(a[0], b[1], fused(a[1], b[0], error))
 
 
 def multiply(a: Pair, b: Pair) -> Pair:
-    return normalise(*_product(a, b))
+    return normalise(*rough_product(a, b))
 
 
 @emitted(PAIR)
@@ -82,6 +83,13 @@ def dd_sqrt(_: Code, a: Pair) -> Pair:
     return normalise(root, subtract(a, two_product(root, root))[0] / (root + root))
 
 
+def sum_lanes(total: Pair) -> Pair:
+    while total[0].lanes > 1:
+        (a, b), (c, d) = total[0].halves(), total[1].halves()
+        total = add((a, c), (b, d))
+    return total[0].lane(0), total[1].lane(0)
+
+
 def _load(run: Run, at: Value, lanes: int) -> Pair:
     array, plane, start = run
     return (array + start + at).load(lanes), (array + start + at + plane).load(lanes)
@@ -92,7 +100,7 @@ def dd_dot(code: Code, first: Run, second: Run, length: Value) -> Pair:
     def run(start: Value | int, stop: Value, lanes: int, initial: Pair) -> Pair:
         high, low = map(Variable, initial)
         with code.loop(start, stop, lanes or 1) as at:
-            product, error = _product(_load(first, at, lanes), _load(second, at, lanes))
+            product, error = rough_product(_load(first, at, lanes), _load(second, at, lanes))
             high.value, lost = two_sum(high.value, product)
             low.value += error + lost
         return high.value, low.value
@@ -100,11 +108,7 @@ def dd_dot(code: Code, first: Run, second: Run, length: Value) -> Pair:
     high, low = Variable(code.floats(0)), Variable(code.floats(0))
     whole = length & -LANES
     with code.when(whole > 0):
-        total = run(0, whole, LANES, (code.floats(0, LANES),) * 2)
-        while total[0].lanes > 1:
-            (a, b), (c, d) = total[0].halves(), total[1].halves()
-            total = add((a, c), (b, d))
-        high.value, low.value = total[0].lane(0), total[1].lane(0)
+        high.value, low.value = sum_lanes(run(0, whole, LANES, (code.floats(0, LANES),) * 2))
     return two_sum(*run(whole, length, 0, (high.value, low.value)))
 
 
@@ -116,6 +120,6 @@ def dd_add_scaled(code: Code, target: Run, factor: Pair, source: Run, length: Va
         with code.loop(*span, lanes or 1) as j:
             right = _load(source, j, lanes)
             left = right[0].like(factor[0]), right[0].like(factor[1])
-            high, low = add(_load(target, j, lanes), _product(left, right))
+            high, low = add(_load(target, j, lanes), rough_product(left, right))
             (array + start + j).store(high)
             (array + start + j + plane).store(low)

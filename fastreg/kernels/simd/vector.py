@@ -191,6 +191,19 @@ class Pointer:
 Values = tuple[Value, ...]
 
 
+class Vectors:
+    """An array of vectors in memory. With a `stride`, several such arrays interleave."""
+
+    def __init__(self, start: Pointer, lanes: int, stride: int = 1) -> None:
+        self.start, self.lanes, self.step = start, lanes, lanes * stride
+
+    def __getitem__(self, index: Value | int) -> Value:
+        return (self.start + index * self.step).load(self.lanes)
+
+    def __setitem__(self, index: Value | int, value: Value) -> None:
+        (self.start + index * self.step).store(value)
+
+
 class Variable:
     """A value that changes from one turn of a run-time loop to the next."""
 
