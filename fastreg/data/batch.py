@@ -37,6 +37,7 @@ class Batch(NamedTuple):
     rounding: np.ndarray | None = None  # for predictors whose storage was coarser than their block's
     # For each block of X, None or the column that it is a multiple of, whose digits tell how it was rounded.
     unscaled: tuple[np.ndarray | None, ...] = ()
+    levels: tuple[np.ndarray, ...] = ()  # each factor's codes, in which the reference level is 0
 
     @property
     def blocks(self) -> Blocks:
@@ -59,6 +60,7 @@ class Batch(NamedTuple):
             offset=None if self.offset is None else self.offset[rows],
             keys=tuple(take(key, rows) for key in self.keys),
             unscaled=tuple(None if column is None else column[rows] for column in self.unscaled),
+            levels=tuple(codes[rows] for codes in self.levels),
         )
 
     def slabs(self, values_a_row: int) -> Iterator[Batch]:

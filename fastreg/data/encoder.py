@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 
 import numpy as np
@@ -48,8 +48,8 @@ class Encoder(Protocol):
     def is_a_curve(self) -> bool:
         """Whether the predictors are numbers made from one of the user's columns."""
 
-    def predictors(self, new: Any) -> Source:
-        """New rows, with no responses."""
+    def predictors(self, new: Any, keys: Mapping[str, Any] | None = None) -> Source:
+        """New rows, with no responses. `keys` are their groups, unless a formula names those."""
 
     def explain_gaps(self, new: Any) -> None:
         """Warn if some of these rows are complete, and yet cannot be encoded."""
@@ -57,7 +57,14 @@ class Encoder(Protocol):
     def quick_predictors(self, new: Any) -> Blocks | None:
         """Their blocks, if `new` is small and kernels can take it as it is."""
 
-    def observations(self, data: tuple[Any, ...], weights: Any = None, *, weighted: bool = False) -> Source:
+    def observations(
+        self,
+        data: tuple[Any, ...],
+        weights: Any = None,
+        *,
+        weighted: bool = False,
+        keys: Mapping[str, Any] | None = None,
+    ) -> Source:
         """The fitted data again, as `Fit.residuals` takes it. If `weighted`, the weights must come too."""
 
     def file_pieces(self, path: str, *, weighted: bool) -> Iterator[tuple[object, object]]:
@@ -71,6 +78,12 @@ class Encoder(Protocol):
 
     def sweep(self, data: tuple[Any, ...], name: str, grid: np.ndarray, means: np.ndarray) -> np.ndarray:
         """A row of predictors for each value of one input, with the other inputs averaged out."""
+
+    def ungrouped(self) -> Encoder:
+        """For one group's fit, which takes any rows."""
+
+    def rest_on_references(self) -> np.ndarray:
+        """(factors, 1 + p): the parameters that change their meaning if its reference level is absent."""
 
     def require_plain_sums(self) -> None:
         """Raise unless the sums are of the rows as they are, which can be added and solved again."""

@@ -229,6 +229,13 @@ class CombinedKey:
     def tokens(self, column: int) -> np.ndarray:
         return self._parts[column].tokens
 
+    def is_whole(self, column: int) -> bool:
+        """Whether all of one column's labels are integers, and so their own tokens."""
+        return not len(self._parts[column].__getstate__()[2])
+
+    def column_labels(self, column: int) -> list[int | str]:
+        return self._parts[column].labels()
+
     def absorb(self, other: CombinedKey) -> np.ndarray:
         """Add another key's combinations, and return the code that each of them has here."""
         combined, *parts = map(Key.absorb, self._parts, other._parts)

@@ -16,6 +16,7 @@ from fastreg.sums.sums import Sums
 from fastreg.support.records import Record, read_value
 
 NAME = "least squares"
+RIDGE_BIAS = "ridge estimates are biased"
 _SOLVERS = {"Cholesky": Cholesky, "GradientDescent": GradientDescent, "Optim": Optim}
 
 
@@ -25,13 +26,17 @@ class LeastSquares(NamedTuple):
     solver: Solver
     rounded_tol: float = ROUNDED_TOL
 
-    def estimate(self, sums: Sums) -> Estimate:
+    @property
+    def rule(self) -> tuple[float, float]:
+        """For aliasing columns; see kernels/cholesky.py."""
         tol = self.solver.rank_tol
-        rule = tol, self.rounded_tol if tol else 0.0
-        factor = factorise(sums, intercept=self.intercept, ridge=self.ridge, rule=rule)
+        return tol, self.rounded_tol if tol else 0.0
+
+    def estimate(self, sums: Sums) -> Estimate:
+        factor = factorise(sums, intercept=self.intercept, ridge=self.ridge, rule=self.rule)
         solution, bias = self.solver.run(factor), None
         if self.ridge:
-            bias = "ridge estimates are biased"
+            bias = RIDGE_BIAS
         elif not solution.converged:
             bias = "the solver stopped short of the least-squares solution"
         return Estimate(factor, solution, factor.kept + self.intercept, bias)

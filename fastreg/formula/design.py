@@ -49,6 +49,7 @@ class Design:
     levels: dict[str, list[str]] = field(default_factory=dict)  # by factor, the reference first
     cautions: tuple[str, ...] = field(default=(), compare=False)  # for whoever fits it, so never saved
     with_instruments: bool = False  # only while it is fitted, as the last of the predictors
+    by: list[str] = field(default_factory=list)  # the columns that make groups
 
     def to_record(self) -> dict[str, object]:
         """The fields under the names that saved models use, as JSON's types."""
@@ -57,6 +58,7 @@ class Design:
             "dot": list(self.dot),
             "weights": self.weights,
             "keys": list(self.keys),
+            "by": list(self.by),
             "kinds": dict(self.kinds),
             "learned": {call: list(constants) for call, constants in self.learned.items()},
             "levels": {factor: list(levels) for factor, levels in self.levels.items()},
@@ -75,6 +77,7 @@ class Design:
             dot=record["dot"],
             weights=record["weights"],
             keys=record["keys"],
+            by=record["by"],
             kinds=record["kinds"],
             learned=record["learned"],
             levels=record["levels"],
@@ -88,7 +91,11 @@ class Design:
         """A copy that has learned nothing, in which a dot stands for the table's other columns."""
         terms = self.terms
         if terms.dotted:
-            terms = Terms(self.formula, names, with_instruments=self.with_instruments)
+            terms = Terms(
+                self.formula,
+                [name for name in names if name not in self.by],
+                with_instruments=self.with_instruments,
+            )
         design = replace(self, dot=terms.dot, learned={})
         design.terms = terms  # spares parsing the formula again
         return design
@@ -105,8 +112,8 @@ class Design:
         return replace(self, levels=levels, with_instruments=False)
 
     def key_columns(self, observed: bool) -> list[str]:
-        """Those of a batch's keys: the standard errors' if `observed`, and then the absorbed ones."""
-        return [*(self.keys if observed else ()), *self.terms.key_columns]
+        """Those of a batch's keys: the standard errors' if `observed`, then the groups' or absorbed ones."""
+        return [*(self.keys if observed else ()), *self.by, *self.terms.key_columns]
 
     def warn_of_slips(self) -> None:
         """Call this once in a fit, which may have tried several designs."""
@@ -137,8 +144,31 @@ class Design:
     @cached_property
     def full_dummies(self) -> list[set[int]]:
         """For each term, the places of the factors that keep their first level."""
-        factors = {place for place, name in enumerate(self.terms.variable_names) if name in self.levels}
-        return self.terms.full_dummies(factors)
+        return self.terms.full_dummies(set(self.factor_places))
+
+    @cached_property
+    def factor_places(self) -> list[int]:
+        """Among the variables."""
+        return [place for place, name in enumerate(self.terms.variable_names) if name in self.levels]
+
+    def rest_on_references(self) -> np.ndarray:
+        """(factors, 1 + p): the parameters that are measured at or from its reference level.
+
+        Those are its contrasts, and the terms that they are added to.
+        """
+        terms = [set(term) for term in self.terms.terms]
+        # With no intercept, the first factor has all its levels, which serve as one.
+        constant = next(
+            (n for n, term in enumerate(terms, 1) if len(term) == 1 and self.full_dummies[n - 1]), 0
+        )
+        resting = np.zeros((len(self.factor_places), 1 + len(terms)), bool)
+        for row, factor in zip(resting, self.factor_places, strict=True):
+            for n, (term, full) in enumerate(zip(terms, self.full_dummies, strict=True), 1):
+                if factor in term - full:
+                    row[n] = True
+                    row[constant] |= term == {factor}
+                    row[1:] |= [other == term - {factor} for other in terms]
+        return resting.repeat([1, *self.widths], axis=1)
 
     @cached_property
     def level_keys(self) -> dict[str, Key]:
@@ -233,6 +263,7 @@ _RECORD_CHECKS: dict[str, Callable[[object], bool]] = {
     "dot": lambda value: _is_list_of(str, value),
     "weights": lambda value: isinstance(value, str | None),
     "keys": lambda value: _is_list_of(str, value),
+    "by": lambda value: _is_list_of(str, value),
     "kinds": lambda value: _is_dict_of(lambda kind: isinstance(kind, str) and kind in KINDS, value),
     "learned": lambda value: _is_dict_of(lambda constants: _is_list_of(float, constants), value),
     "levels": lambda value: _is_dict_of(_are_levels, value),

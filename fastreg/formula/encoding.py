@@ -56,6 +56,7 @@ def encode_chunk(design: Design, chunk: Chunk, *, observed: bool, drop: bool) ->
     batch = Batch(
         design.schema, chunk.rows, X, Y, weights, drop, chunk.start, chunk.locate, offset,
         rounding=_rounding(design, chunk, X), unscaled=_unscaled(design, chunk),
+        levels=tuple(coded[place] for place in design.factor_places),
     )  # fmt: skip
     return with_keys(batch, keys, tuple(map(repr, key_names))) if keys else batch
 

@@ -52,7 +52,7 @@ def with_levels(design: Design, scan: Scan) -> Design:
     empty = [name for name in columns if name not in survey.kinds]
     if empty or survey.gaps is not None:
         raise no_complete_row(survey.rows, empty, survey.gaps or Counter())
-    for name in set(design.keys) - {
+    for name in {*design.keys, *design.by} - {
         *names_in(*terms.variables, *terms.responses),
         *terms.key_columns,
         design.weights,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from fastreg.support.blas import product
 from fastreg.support.linear import lower_root, norm
 from fastreg.support.records import Record, read_array, read_optional, read_value, require
 
+Share = TypeVar("Share", float, np.ndarray)
 _BLIND_SHARE = 1e-6  # of a combination's length; less than this would add 1e-12 to its variance
 
 
@@ -40,17 +41,7 @@ class Covariance(NamedTuple):
             return lengths[:, None]
         unseen = None if self.blind is None else norm(product(combinations, self.blind), 1)
         errors = np.array([norm(product(combinations, root), 1) for root in self.roots])
-        return self.vetted(errors, lengths, unseen).T
-
-    def vetted(self, errors: np.ndarray, lengths: np.ndarray, unseen: np.ndarray | None) -> np.ndarray:
-        """Errors (k, rows), with NaN for those that residuals cannot tell.
-
-        lengths, unseen : of the combinations, and of their parts in the blind directions.
-        """
-        untold = errors < self.noise * lengths
-        if unseen is not None:
-            untold |= unseen > _BLIND_SHARE * lengths
-        return np.where(untold, np.nan, errors)
+        return vetted(errors, lengths, unseen, self.noise).T
 
     def standardised(self, effects: np.ndarray, root: np.ndarray, unseen: np.ndarray | None) -> np.ndarray:
         """Effects over the root of their covariance, for a joint test. NaN if that is singular or not known.
@@ -117,9 +108,24 @@ def psd_root(matrix: np.ndarray) -> tuple[np.ndarray, bool]:
     return vectors * np.sqrt(np.where(values > rounding, values, 0.0)), bool(values[0] < -1e4 * rounding)
 
 
-def noise_of(estimate: Estimate) -> float:
+def vetted(errors: np.ndarray, lengths: np.ndarray, unseen: np.ndarray | None, noise: Share) -> np.ndarray:
+    """The errors of some combinations, with NaN for those that residuals cannot tell.
+
+    lengths, unseen : of the combinations, and of their parts in the blind directions.
+    """
+    untold = errors < noise * lengths
+    if unseen is not None:
+        untold |= unseen > _BLIND_SHARE * lengths
+    return np.where(untold, np.nan, errors)
+
+
+def noise_for(amplification: Share) -> Share:
     """What rounding leaves in a root, from the residuals and from whitening."""
-    return 1e-12 + 4e-15 * estimate.factor.amplification()
+    return 1e-12 + 4e-15 * amplification
+
+
+def noise_of(estimate: Estimate) -> float:
+    return noise_for(estimate.factor.amplification())
 
 
 def residual_units(estimate: Estimate) -> np.ndarray:

@@ -19,8 +19,8 @@ from fastreg.sums.accumulate import Partial, absorb, sum_batch
 from fastreg.sums.roots import root_about
 from fastreg.support.blas import product
 
-_POWERS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}  # of 1 - leverage, which divides a squared residual
-HC_KINDS = tuple(_POWERS)
+POWERS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}  # of 1 - leverage, which divides a squared residual
+HC_KINDS = tuple(POWERS)
 _Meat = tuple[list[Partial], list[Batch]]  # for each response, and the rows that were set aside
 
 
@@ -32,9 +32,9 @@ class Heteroskedastic(NamedTuple):
         return {}
 
     def compute(self, source: Source, estimate: Estimate) -> Covariance:
-        if _POWERS[self.kind]:
+        if POWERS[self.kind]:
             estimate.require_leverage(f'se="{self.kind}"')
-        power, units = _POWERS[self.kind], residual_units(estimate)
+        power, units = POWERS[self.kind], residual_units(estimate)
         roots, pieces = _roots(source, estimate, power, extended=estimate.sums.extended)
         blind = None
         if pieces:

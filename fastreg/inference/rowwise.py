@@ -15,7 +15,7 @@ from fastreg.data.source import Source
 from fastreg.estimators.estimate import Estimate
 from fastreg.estimators.maps import Maps
 from fastreg.inference import leverage
-from fastreg.inference.covariance import Covariance
+from fastreg.inference.covariance import Covariance, vetted
 from fastreg.inference.distributions import t_quantile
 from fastreg.inference.statistics import Statistics
 from fastreg.sums.precision import measure_extended
@@ -107,7 +107,9 @@ def _fitted_and_errors(
     fitted, errors = maps.predict(batch), np.sqrt(maps.distance(batch))
     if by_root:
         robust = np.sqrt(np.vstack([squares(batch) for squares in by_root]))
-        errors = covariance.vetted(robust, errors[0], None if blind is None else np.sqrt(blind(batch)[0]))
+        errors = vetted(
+            robust, errors[0], None if blind is None else np.sqrt(blind(batch)[0]), covariance.noise
+        )
     return np.vstack([fitted, np.broadcast_to(errors, fitted.shape)])
 
 

@@ -6,12 +6,20 @@ from functools import cached_property
 
 import numpy as np
 
+from fastreg.data.schema import Schema
 from fastreg.estimators.estimate import Estimate
 from fastreg.inference.covariance import Covariance
 from fastreg.inference.distributions import f_tail, t_tail
 from fastreg.support.linear import norm
 
 INTERCEPT = "(Intercept)"
+
+
+def parameter_names(schema: Schema, *, intercept: bool) -> tuple[str, ...]:
+    names = schema.predictor_names
+    return (
+        (INTERCEPT, *(f"`{name}`" if name == INTERCEPT else name for name in names)) if intercept else names
+    )
 
 
 class Statistics:
@@ -28,10 +36,7 @@ class Statistics:
 
     @property
     def names(self) -> tuple[str, ...]:
-        names = self.estimate.sums.schema.predictor_names
-        if not self.factor.intercept:
-            return names
-        return (INTERCEPT, *(f"`{name}`" if name == INTERCEPT else name for name in names))
+        return parameter_names(self.estimate.sums.schema, intercept=self.factor.intercept)
 
     @property
     def aliased(self) -> np.ndarray:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,18 +64,31 @@ class ArrayEncoder(NamedTuple):
     def require_plain_sums(self) -> None:
         pass
 
-    def predictors(self, new: Any) -> Source:
-        return open_predictors(self.schema, new)
+    def ungrouped(self) -> Encoder:
+        return self
+
+    def rest_on_references(self) -> np.ndarray:
+        return np.zeros((0, 1 + self.schema.p), bool)
+
+    def predictors(self, new: Any, keys: Mapping[str, Any] | None = None) -> Source:
+        return open_predictors(self.schema, new, keys)
 
     def quick_predictors(self, new: Any) -> Blocks | None:
         return (new,) if is_small_matrix(new, self.schema.p) else None
 
-    def observations(self, data: tuple[Any, ...], weights: Any = None, *, weighted: bool = False) -> Source:
+    def observations(
+        self,
+        data: tuple[Any, ...],
+        weights: Any = None,
+        *,
+        weighted: bool = False,
+        keys: Mapping[str, Any] | None = None,
+    ) -> Source:
         if weighted and weights is None:
             raise ValueError("This fit is weighted, and keeps no rows. Pass the same weights= again.")
         if len(data) != 2 or data[1] is None:
             raise TypeError("A Fit keeps no rows, so pass the data again: X, y.")
-        return open_observations(self.schema, data[0], data[1], weights)
+        return open_observations(self.schema, data[0], data[1], weights, keys)
 
     def file_pieces(self, path: str, *, weighted: bool) -> Iterator[tuple[Frame, None]]:
         columns = list(self.schema.predictor_names)
@@ -131,7 +145,7 @@ class FormulaEncoder:
         design = self.design
         return len(design.columns(observed=False)) == 1 and bool(design.terms.terms) and not design.levels
 
-    def predictors(self, new: Any) -> Source:
+    def predictors(self, new: Any, keys: Mapping[str, Any] | None = None) -> Source:
         design = self.design
         table = reopen_table(row_as_table(new, design.columns(observed=False)), design, observed=False)
         return modelled(table, design, observed=False)
@@ -142,6 +156,16 @@ class FormulaEncoder:
     def explain_gaps(self, new: Any) -> None:
         pass
 
+    def ungrouped(self) -> Encoder:
+        return self._ungrouped
+
+    @cached_property
+    def _ungrouped(self) -> Encoder:
+        return FormulaEncoder(replace(self.design, by=[]))
+
+    def rest_on_references(self) -> np.ndarray:
+        return self.design.rest_on_references()
+
     def require_plain_sums(self) -> None:
         if self.design.terms.absorbed or self.design.terms.is_instrumented:
             raise ValueError(
@@ -149,7 +173,14 @@ class FormulaEncoder:
                 "Fit the data together: lm takes a folder or a list of files."
             )
 
-    def observations(self, data: tuple[Any, ...], weights: Any = None, *, weighted: bool = False) -> Source:
+    def observations(
+        self,
+        data: tuple[Any, ...],
+        weights: Any = None,
+        *,
+        weighted: bool = False,
+        keys: Mapping[str, Any] | None = None,
+    ) -> Source:
         if len(data) != 1 or weights is not None:
             raise TypeError("A fit from a formula takes the data as one table, which holds any weights too.")
         return modelled(reopen_table(data[0], self.design, observed=True), self.design, observed=True)
@@ -227,10 +258,17 @@ class AbsorbedEncoder(FormulaEncoder):
     def sweep(self, data: tuple[Any, ...], name: str, grid: np.ndarray, means: np.ndarray) -> np.ndarray:
         return ArrayEncoder(self.design.schema).sweep(data, name, grid, means)
 
-    def predictors(self, new: Any) -> Source:
+    def predictors(self, new: Any, keys: Mapping[str, Any] | None = None) -> Source:
         return within(super().predictors(new), self.codes)
 
-    def observations(self, data: tuple[Any, ...], weights: Any = None, *, weighted: bool = False) -> Source:
+    def observations(
+        self,
+        data: tuple[Any, ...],
+        weights: Any = None,
+        *,
+        weighted: bool = False,
+        keys: Mapping[str, Any] | None = None,
+    ) -> Source:
         return within(super().observations(data, weights), self.codes)
 
     def explain_gaps(self, new: Any) -> None:

@@ -23,10 +23,10 @@ from fastreg.support.optional import is_instance
 _TEXT_LABELS = ("string", "mixed", "mixed-integer")  # as pandas infers them
 
 
-def open_predictors(schema: Schema, new: Any) -> Source:
+def open_predictors(schema: Schema, new: Any, keys: Mapping[str, Any] | None = None) -> Source:
     """Rows to predict for. One row may be given flat, or as a number if there is one predictor."""
     new = _at_least_1d(row_as_table(new, schema.names))
-    source = open_arrays(new, columns=schema.names)
+    source = open_arrays(new, keys=keys, drop=True, columns=schema.names)
     if source.schema.p == 1 < schema.p and _is_flat(new, schema.p):
         row = new if is_tensor(new) or is_dask_array(new) else to_array(new)
         return open_arrays(row[None])
@@ -34,12 +34,14 @@ def open_predictors(schema: Schema, new: Any) -> Source:
     return source
 
 
-def open_observations(schema: Schema, X: Any, y: Any, weights: Any) -> Source:
+def open_observations(
+    schema: Schema, X: Any, y: Any, weights: Any, keys: Mapping[str, Any] | None = None
+) -> Source:
     """Rows with their responses. Incomplete ones are kept, as NaN."""
     responses = schema.responses
     if schema.k == 1 and responses and responses[0] not in _column_names(y):
         responses = None  # a lone response cannot be mistaken for another, whatever it is called
-    source = open_arrays(X, y, weights, drop=True, columns=schema.names, responses=responses)
+    source = open_arrays(X, y, weights, keys, drop=True, columns=schema.names, responses=responses)
     if source.schema.k != schema.k:
         raise ValueError(
             f"y has {source.schema.k} columns, but the fit has {schema.k} responses. Pass the same ones."

@@ -48,7 +48,7 @@ def with_design(
     again : whether there will be more than one pass over them.
     """
     terms = draft.terms
-    extra = [name for name in (draft.weights, *draft.keys) if name is not None]
+    extra = [name for name in (draft.weights, *draft.keys, *draft.by) if name is not None]
     numeric = {node.name for node in terms.responses if isinstance(node, Name)} | {draft.weights or ""}
     factors = (
         node for node in terms.variables if isinstance(node, Call) and node.function in FACTOR_FUNCTIONS
@@ -150,7 +150,13 @@ def reopen_table(data: Any, design: Design, observed: bool) -> Table:
         else:
             numeric.append(name)
     return open_table(
-        data, columns, text, numeric, gaps=True, labels=[*levels, *terms.key_columns], numerals=numerals
+        data,
+        columns,
+        text,
+        numeric,
+        gaps=True,
+        labels=[*levels, *design.key_columns(observed=False)],
+        numerals=numerals,
     )
 
 

@@ -21,7 +21,7 @@ def measure(source: Source) -> Sums:
     Streams cannot wait.
     """
     if not isinstance(source, Slices):
-        return source.fold(_measure_batch, absorb).finished()
+        return source.fold(measure_batch, absorb).finished()
     if not (_is_small(source.rows, source.schema) or _is_clearly_hard(source)):
         sums = source.fold(partial(sum_batch, extended=False), absorb).finished()
         if _is_enough(sums):
@@ -40,7 +40,7 @@ def _sum_extended(batch: Batch) -> Partial:
     return sum_batch(batch, extended=True)
 
 
-def _measure_batch(batch: Batch) -> Partial:
+def measure_batch(batch: Batch) -> Partial:
     if has_sparse(batch.X) or _is_small(batch.rows, batch.schema):  # judging sums by key would cost O(p^3)
         return _sum_extended(batch)
     sums = sum_batch(batch, extended=False).finished()

@@ -35,15 +35,20 @@ def note_sparse_rounding(batch: Batch, parts: Split, columns: np.ndarray, *, jud
     )
 
 
-def storage_rounding(batch: Batch) -> np.ndarray:
-    """For each predictor, the share of its norm that the way it was stored can account for."""
-    few = batch.take(slice(0, batch.rows, batch.rows // 256 + 1))
-    columns, widths = buffers.zeros((COLUMN_FACTS, batch.schema.p)), [width_of(block) for block in batch.X]
+def note_storage(batch: Batch, columns: np.ndarray) -> None:
+    """Write ROUNDING, COARSE and GRAIN for the predictors, from some of the rows, with no Gram pass."""
+    few, p = batch.take(slice(0, batch.rows, batch.rows // 256 + 1)), batch.schema.p
     plain = tuple(block.to_dense() if isinstance(block, Sparse) else block for block in few.X)
     note_rounding(few._replace(X=plain), columns)
-    by_type = np.repeat([_type_rounding(block) for block in plain], widths)
-    stored = np.maximum(by_type, np.where(columns[COARSE] > 0, ROUNDED_TOL, 0.0))
-    return stored if batch.rounding is None else np.maximum(stored, batch.rounding)
+    by_type = np.repeat([_type_rounding(block) for block in plain], [width_of(block) for block in plain])
+    columns[ROUNDING, :p] = by_type if batch.rounding is None else np.maximum(by_type, batch.rounding)
+
+
+def storage_rounding(batch: Batch) -> np.ndarray:
+    """For each predictor, the share of its norm that the way it was stored can account for."""
+    columns = buffers.zeros((COLUMN_FACTS, batch.schema.p))
+    note_storage(batch, columns)
+    return np.maximum(columns[ROUNDING], np.where(columns[COARSE] > 0, ROUNDED_TOL, 0.0))
 
 
 def _type_rounding(values: np.ndarray | None) -> float:
