@@ -11,20 +11,24 @@ from fastreg.inference.autocorrelated import DriscollKraay, NeweyWest
 from fastreg.minimise.optim import optim
 from fastreg.numpy_drop_in import lstsq
 from fastreg.objective import cost, gradient, gradient_step
-from fastreg.results.fit import Fit, load
+from fastreg.results.fit import Fit
+from fastreg.results.fits import Fits, load
 from fastreg.results.moments import Moments
+from fastreg.sums.windows import Window
 from fastreg.support.messages import FitWarning
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Cholesky",
     "DriscollKraay",
     "Fit",
     "FitWarning",
+    "Fits",
     "GradientDescent",
     "Moments",
     "NeweyWest",
     "Optim",
+    "Window",
     "cost",
     "fit",
     "gradient",
@@ -37,7 +41,18 @@ __all__ = [
     "solve",
 ]
 # A pickle then names these by where they are public, which no change of layout moves.
-for _public in (Cholesky, DriscollKraay, Fit, FitWarning, GradientDescent, Moments, NeweyWest, Optim):
+for _public in (
+    Cholesky,
+    DriscollKraay,
+    Fit,
+    Fits,
+    FitWarning,
+    GradientDescent,
+    Moments,
+    NeweyWest,
+    Optim,
+    Window,
+):
     _public.__module__ = __name__
 
 

@@ -29,6 +29,8 @@ from fastreg.readers.files.common import polars
 from fastreg.readers.files.paths import is_parquet
 from fastreg.results.display import Table
 from fastreg.results.fit import Fit, model_of
+from fastreg.results.fits import Fits, many_of
+from fastreg.support.csv_text import inert
 from fastreg.support.messages import printable
 from fastreg.support.output import atomic_write, held_back
 
@@ -66,6 +68,12 @@ def _parser() -> _Parser:
         metavar="COLUMN",
         action="append",
         help="clustered standard errors; repeat it for more keys",
+    )
+    fit.add_argument(
+        "--by",
+        metavar="COLUMN",
+        action="append",
+        help="fit each group, and write the table as CSV; repeat it for more keys",
     )
     fit.add_argument("--ridge", type=float, default=0.0, help="the penalty on the slopes")
     solvers = ["cholesky", "descent", *map(str.lower, METHODS)]
@@ -172,13 +180,22 @@ def _check_outputs(outputs: list[str | None], inputs: list[str]) -> None:
 
 def _fit(options: argparse.Namespace) -> None:
     _check_outputs([options.save, options.plot], expand(options.data))
-    passed = {name: getattr(options, name) for name in ("weights", "cluster", "ridge", "missing", "threads")}
+    passed = {
+        name: getattr(options, name) for name in ("weights", "cluster", "by", "ridge", "missing", "threads")
+    }
     with ExitStack() as outputs:
         image = options.plot and outputs.enter_context(atomic_write(options.plot))
         fit = fastreg.lm(
             options.formula, options.data, solver=_solver(options), se=_errors(options), **passed
         )
-        text = json.dumps(_report(fit), indent=2) if options.json else fit.summary()
+        if isinstance(fit, Fits):
+            text = (
+                json.dumps(_records(fit.table()), indent=2, default=str)
+                if options.json
+                else _csv(fit.table()).decode()[:-1]
+            )
+        else:
+            text = json.dumps(_report(fit), indent=2) if options.json else fit.summary()
         if image:
             _draw(fit, options.data, image, Path(options.plot).suffix[1:] or "png")
         if options.save:
@@ -186,37 +203,60 @@ def _fit(options: argparse.Namespace) -> None:
     print(text)
 
 
+def _csv(table: dict[str, Any], *, header: bool = True) -> bytes:
+    def column(values: Any) -> Any:
+        if not isinstance(values, list):
+            return values
+        safe = {value: inert(value) if isinstance(value, str) else str(value) for value in set(values)}
+        return list(map(safe.__getitem__, values))
+
+    text = io.BytesIO()  # Polars would write past the buffer of a real file
+    columns = [
+        polars().Series(str(place), column(values), nan_to_null=True)
+        for place, values in enumerate(table.values())
+    ]
+    frame = polars().DataFrame(columns)
+    frame.columns = list(map(inert, table))
+    frame.write_csv(text, include_header=header, null_value="NA")
+    return text.getvalue()
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return [_plain(each) for each in value.tolist()]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _records(table: Table) -> list[dict[str, Any]]:
+    return [dict(zip(table, row, strict=True)) for row in zip(*map(_plain, table.values()), strict=True)]
+
+
 def _report(fit: Fit) -> dict[str, Any]:
-    def plain(value: Any) -> Any:
-        if isinstance(value, np.ndarray):
-            return [plain(each) for each in value.tolist()]
-        return None if isinstance(value, float) and not math.isfinite(value) else value
-
-    def records(table: Table) -> list[dict[str, Any]]:
-        return [dict(zip(table, row, strict=True)) for row in zip(*map(plain, table.values()), strict=True)]
-
     model = model_of(fit)
     effects = model.encoder.effects
     return {
         "formula": model.encoder.formula,
-        "coefficients": records(fit.table()),
+        "coefficients": _records(fit.table()),
         "absorbed": {} if effects is None else dict(zip(effects.names, effects.level_counts(), strict=True)),
-        "first_stage": records(fit.first_stage or Table()),
+        "first_stage": _records(fit.first_stage or Table()),
         "se": model.covariance.kind,
         "clusters": model.covariance.clusters,
         "dropped": fit.moments.dropped,
         **{
-            name: plain(getattr(fit, name))
+            name: _plain(getattr(fit, name))
             for name in ("nobs", "rank", "df_residual", "converged", "singletons", *_STATISTICS)
         },
     }
 
 
-def _draw(fit: Fit, data: str, file: IO[bytes], kind: str) -> None:
+def _draw(fit: Fit | Fits, data: str, file: IO[bytes], kind: str) -> None:
     plot = fastreg.plot
     from matplotlib.figure import Figure  # needs no display
 
-    if model_of(fit).encoder.is_a_curve:
+    if isinstance(fit, Fits):
+        figure = Figure(layout="constrained")
+        plot.coefficients(fit, ax=figure.subplots())
+    elif model_of(fit).encoder.is_a_curve:
         figure = Figure(layout="constrained")
         plot.line(fit, data, ax=figure.subplots())
     else:
@@ -230,14 +270,18 @@ def _predict(options: argparse.Namespace) -> None:
     if options.output and (is_parquet(options.output) or options.output.lower().endswith(".gz")):
         raise ValueError(f"predict writes plain CSV, so {options.output} would be misnamed. End it in .csv.")
     fit = fastreg.load(options.model)
-    model = model_of(fit)
+    model = many_of(fit) if isinstance(fit, Fits) else model_of(fit)
+    if isinstance(fit, Fits) and (options.interval or fit.formula is None):
+        raise ValueError(
+            "Groups give no --interval, and need a formula that names their keys. Use Python for these."
+        )
     pieces = model.encoder.file_pieces(options.data, weighted=options.interval == "prediction")
     schema = model.schema
     # The prefix also keeps a spreadsheet from taking a response's name for a formula.
     suffixes = [""] if schema.vector else [f"_{name}" for name in schema.response_names]
     with atomic_write(options.output) if options.output else held_back(sys.stdout.buffer) as output:
         for index, (frame, precision) in enumerate(pieces):
-            if options.interval:
+            if options.interval and isinstance(fit, Fit):
                 limits = fit.predict_interval(
                     frame, kind=options.interval, level=options.level, weights=precision
                 )
@@ -249,8 +293,4 @@ def _predict(options: argparse.Namespace) -> None:
                 for part, values in parts.items()
                 for suffix, column in zip(suffixes, np.atleast_2d(values.T), strict=True)
             }
-            text = io.BytesIO()  # Polars would write past the buffer of a real file
-            polars().DataFrame(table, nan_to_null=True).write_csv(
-                text, include_header=not index, null_value="NA"
-            )
-            output.write(text.getbuffer())
+            output.write(_csv(table, header=not index))

@@ -43,6 +43,27 @@ def label(ax: Axes, x: str, y: str, title: str = "") -> None:
             write(printable(text), parse_math=False, usetex=False)  # a name is text, whatever signs it holds
 
 
+def name_ticks(ax: Axes, names: list[str]) -> None:
+    """Label the places 0, 1, ... along x, or as many of them as can be read."""
+    places = range(0, len(names), len(names) // 41 + 1)
+    texts = [printable(names[place])[:40] for place in places]
+    is_crowded = len(texts) * max(map(len, texts), default=0) > 60
+    slant: dict[str, Any] = {
+        "rotation": 45 if len(texts) < 20 else 90,
+        "rotation_mode": "anchor",
+        "ha": "right",
+        "va": "center",
+    }
+    ax.set_xticks(places, texts, parse_math=False, usetex=False, **(slant if is_crowded else {}))
+    ax.set_xlim(-0.6, len(names) - 0.4)
+
+
+def legend(ax: Axes, handles: list[Any], names: list[str], title: str = "") -> None:
+    box = ax.legend(handles, ["?"] * len(names), title=" " if title else None, fontsize="small", loc="best")
+    for text, name in zip([box.get_title(), *box.get_texts()], [title, *names], strict=True):
+        text.set(text=printable(name)[:60], parse_math=False, usetex=False)
+
+
 def position(choice: int | str, names: tuple[str, ...], argument: str) -> int:
     if choice in names:
         return names.index(choice)

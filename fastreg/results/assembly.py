@@ -15,15 +15,17 @@ from fastreg.data.encoder import Encoder
 from fastreg.data.source import NO_ROWS, Source
 from fastreg.estimators.estimate import Estimate
 from fastreg.estimators.least_squares import LeastSquares
-from fastreg.estimators.solvers.cholesky import Cholesky
 from fastreg.estimators.two_stages import TwoStages
 from fastreg.formula.design import Design
 from fastreg.inference.blind_spots import with_blind_spots
 from fastreg.inference.clustered import Clustered
 from fastreg.inference.covariance import CLASSICAL, Covariance, CovarianceEstimator
 from fastreg.inference.first_stage import FirstStage
+from fastreg.inference.heteroskedastic import Heteroskedastic
 from fastreg.inference.statistics import Statistics
+from fastreg.results.many import Many, fit_groups, fit_windows, min_rows_of
 from fastreg.results.model import Model
+from fastreg.results.plan import Plan
 from fastreg.sources.encoders import AbsorbedEncoder, FormulaEncoder
 from fastreg.sources.modelled import with_design
 from fastreg.sums.factor import Factor
@@ -55,9 +57,6 @@ def from_table(
     draft: Design, data: Any, estimator: LeastSquares, errors: CovarianceEstimator | None, *, drop: bool
 ) -> Model:
     terms = draft.terms
-    if terms.is_instrumented and (estimator.ridge or not isinstance(estimator.solver, Cholesky)):
-        option = "ridge" if estimator.ridge else f"solver={type(estimator.solver).__name__}()"
-        raise ValueError(f"{option} cannot be used with instruments. Leave it out.")
     use: Callable[[Design, Source], _Measured] = _measured
     if terms.absorbed:
         use = partial(_absorbed, errors, estimator.solver.rank_tol)
@@ -74,6 +73,26 @@ def from_table(
         return model
     covariance = with_blind_spots(model.covariance, model.estimate, errors, absorbed.raw)
     return Model(model.encoder, estimator, model.estimate, covariance, model.first_stage)
+
+
+def many_from_source(encoder: Encoder, source: Source, plan: Plan) -> Many:
+    if plan.window is not None:
+        fits = fit_windows(encoder, source, plan.estimator, list(plan.by), plan.window)
+        fits.warn_of_gaps("windows", min_rows_of(plan.window, plan.estimator, source.schema))
+        return fits
+    se = plan.errors.kind if isinstance(plan.errors, Heteroskedastic) else None
+    groups = fit_groups(encoder, source, plan.estimator, list(plan.by), se)
+    groups.warn_of_gaps("groups", 0)
+    return groups
+
+
+def many_from_table(draft: Design, data: Any, plan: Plan, *, drop: bool) -> Many:
+    def use(design: Design, source: Source) -> Many:
+        fits = many_from_source(FormulaEncoder(design), source, plan)
+        design.warn_of_slips()
+        return fits
+
+    return with_design(draft, data, use, drop=drop, again=plan.errors is not None)
 
 
 def _measured(design: Design, source: Source) -> _Measured:

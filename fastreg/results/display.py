@@ -12,6 +12,7 @@ import numpy as np
 from fastreg.support.messages import printable
 
 SIGNIFICANCE = "Signif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
+_MOST_ROWS = 200  # of a Table that print
 Grid = list[list[str]]  # a header row, then rows that each start with their name
 Section = str | Grid
 
@@ -112,9 +113,16 @@ class Table(dict[str, Any]):
             return ["" if math.isnan(value) else text for value, text in zip(values, texts, strict=True)]
 
         columns = [
-            [name if index else "", *shown(name, values)] for index, (name, values) in enumerate(self.items())
+            [name if index else "", *shown(name, values[:_MOST_ROWS])]
+            for index, (name, values) in enumerate(self.items())
         ]
-        return [*([self.title] if self.title else []), list(map(list, zip(*columns, strict=True)))]
+        more = max(map(len, self.values()), default=0) - _MOST_ROWS
+        grid = list(map(list, zip(*columns, strict=True)))
+        return [
+            *([self.title] if self.title else []),
+            grid,
+            *([f"... and {more:,} more rows"] if more > 0 else []),
+        ]
 
     def __repr__(self) -> str:
         return as_text(self._sections())

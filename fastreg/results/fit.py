@@ -332,11 +332,6 @@ class Fit(Tabulated):
         return table
 
 
-def load(path: str | os.PathLike[str]) -> Fit:
-    """Read a fit that `Fit.save` wrote. Nothing in the file is run."""
-    return Fit(storage.read(path))
-
-
 def model_of(fit: Fit) -> Model:
     """For the package's own use."""
     if not isinstance(fit, Fit):

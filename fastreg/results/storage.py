@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fastreg.results.many import ByGroup
 from fastreg.results.model import Model
 from fastreg.results.versions import VERSION, require_known, upgraded
 from fastreg.support.output import atomic_write
@@ -32,14 +33,14 @@ def _checksum(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def write(model: Model, path: str | os.PathLike[str]) -> None:
+def write(model: Model | ByGroup, path: str | os.PathLike[str]) -> None:
     text = _text(model.to_record())
     document = f'{{"format":"{FORMAT}","version":{VERSION},"sha256":"{_checksum(text)}","model":{text}}}\n'
     with atomic_write(path) as file:
         file.write(document.encode())
 
 
-def read(path: str | os.PathLike[str]) -> Model:
+def read(path: str | os.PathLike[str]) -> Model | ByGroup:
     content = Path(path).expanduser().read_bytes()
     try:
         document = json.loads(content)
@@ -50,7 +51,8 @@ def read(path: str | os.PathLike[str]) -> Model:
     require_known(document.get("version"), str(path))
     try:
         require(document["sha256"] == _checksum(_text(document["model"])), "checksum")
-        return Model.from_record(upgraded(document["version"], document["model"], str(path)))
+        record = upgraded(document["version"], document["model"], str(path))
+        return (ByGroup if "group_sums" in record else Model).from_record(record)
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
         raise ValueError(
             f"{path} is damaged ({str(error)[:200]}). Restore it, or fit and save again."

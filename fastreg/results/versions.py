@@ -12,13 +12,16 @@ import numpy as np
 from fastreg.formula.design import Design
 from fastreg.support.records import Record, read_array, read_value, require
 
-VERSION = 2
+VERSION = 3
+_NEW_IN_DESIGN: Record = {"by": []}  # since format 2
 
 
 def upgraded(version: object, record: Record, where: str) -> Record:
     require_known(version, where)
     require(type(version) is int and version >= 1, "version")
-    return _from_format_1(record) if version == 1 else record
+    for migrate in (_from_format_1, _from_format_2)[int(str(version)) - 1 :]:
+        record = migrate(record)
+    return record
 
 
 def require_known(version: object, where: str) -> None:
@@ -26,6 +29,11 @@ def require_known(version: object, where: str) -> None:
         raise ValueError(
             f"{where} has format {version}, and this fastreg reads up to {VERSION}. Upgrade fastreg."
         )
+
+
+def _from_format_2(old: Record) -> Record:
+    design = old["encoder"]["design"]
+    return old | {"encoder": old["encoder"] | {"design": design and design | _NEW_IN_DESIGN}}
 
 
 def _from_format_1(old: Record) -> Record:
@@ -36,7 +44,7 @@ def _from_format_1(old: Record) -> Record:
         design = dict(design)
         cluster = design.pop("cluster")
         design["keys"] = [] if cluster is None else [cluster]
-        made = Design.from_record(design).schema.to_record()
+        made = Design.from_record(design | _NEW_IN_DESIGN).schema.to_record()
         schema |= {"terms": made["terms"], "weights": made["weights"]}
         schema |= {
             field: made[field]
