@@ -17,13 +17,17 @@ from fastreg.kernels import (
     by_key,
     cholesky,
     effects,
+    gather,
     gram,
+    groups,
     keys,
     levels,
     misfit,
     rows,
     sparse,
     sparse_rows,
+    stack_solve,
+    windows,
 )
 from fastreg.kernels.simd import policy, prefetch
 from fastreg.sums import precision
@@ -48,6 +52,11 @@ UNCHECKED = [
     (effects, "subtract_through", "out"),
     (effects, "mix", "target"),
     (effects, "dot_columns", "out"),
+    (gather, "gather", "work rows"),
+    (groups, "add_rows", "rows table"),
+    (groups, "add_runs", "rows table"),
+    (stack_solve, "solve_groups", "table output"),
+    (windows, "advance", ""),
 ]
 
 
@@ -168,6 +177,20 @@ def check_absorbed(n, p, key_count, rng):
     assert_allclose(fit.params, Textbook(data, names, absorbed, weights).coef, atol=1e-9)
 
 
+def check_many(n, p, k, rng):
+    values, Y, w = rng.normal(size=(n, p)), rng.normal(size=(n, k)), rng.uniform(0.5, 2, n)
+    w[n // 2] = 1e4  # it becomes an origin
+    X, codes = fenced(values, rng.choice(["C", "F"]), rng.integers(2)), np.arange(n) * 2 // n
+    codes = rng.permutation(codes) if rng.integers(2) else codes
+    A, B = np.c_[np.ones(n), values] * np.sqrt(w)[:, None], Y * np.sqrt(w)[:, None]
+    by_group = fastreg.fit(X, Y, weights=w, by=codes, se="HC3").params
+    for rows_used, params in [
+        (codes == 1, by_group[1]),
+        (slice(n // 3, None), fastreg.fit(X, Y, weights=w, window=n - n // 3).params[-1]),
+    ]:
+        assert_allclose(params, np.linalg.lstsq(A[rows_used], B[rows_used], rcond=None)[0], atol=1e-9)
+
+
 def main():
     guarded, rng = Guards(), np.random.default_rng(0)
     buffers.empty, buffers.zeros = guarded.empty, guarded.zeros
@@ -199,6 +222,10 @@ def main():
         count += 1
     for n, p, key_count in itertools.product([63, 65, 128, 517], [1, 2, 3, 4, 7, 8, 23], [1, 2, 3]):
         check_absorbed(n, p, key_count, rng)
+        guarded.check()
+        count += 1
+    for n, p, k in itertools.product([63, 65, 128, 517], [1, 2, 5, 6, 7, 14, 23], [1, 3]):
+        check_many(n, p, k, rng)
         guarded.check()
         count += 1
     assert not guarded.unused, guarded.unused

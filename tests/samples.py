@@ -68,7 +68,11 @@ PANEL = {
     "instruments": (lambda: lm("y ~ x | gb ~ g + t", MORE, se=fastreg.NeweyWest(2)), MORE),
     "absorbed instruments": (lambda: lm("y ~ 1 | g | x ~ t + gb", MORE), MORE),
 }
-BY_VERSION = {1: SAMPLES, 2: SAMPLES | PANEL}
+BY_VERSION = {1: SAMPLES, 2: SAMPLES | PANEL, 3: SAMPLES | PANEL}
+GROUPS = {
+    "groups": (lambda: lm("cbind(y, t) ~ x + rare", MORE, weights="w", by=["g", "on"], se="HC1"), MORE),
+    "huge groups": (lambda: lm("y ~ I(x * 1e200)", MORE, by="site", ridge=1.0), MORE),
+}
 
 
 def file_of(version, name):
@@ -78,6 +82,9 @@ def file_of(version, name):
 def results_of(fit, new):
     """What a saved model must go on giving."""
     values = {"predict": fit.predict(new)}
+    if isinstance(fit, fastreg.Fits):
+        values |= {"params": fit.params, "stderr": fit.stderr, "cov": fit[fit.keys[0]].cov}
+        return {name: np.ravel(value)[:24].tolist() for name, value in values.items()}
     if effects := fit.effects:
         values |= {f"effects of {key}": table["effect"] for key, table in effects.items()}
     else:
@@ -94,7 +101,7 @@ if __name__ == "__main__":
     version, results = int(sys.argv[1]), {}
     file_of(version, "results").parent.mkdir()  # samples are made once, by the release that they stand for
     warnings.simplefilter("ignore")
-    for name, (make, new) in BY_VERSION[version].items():
+    for name, (make, new) in (BY_VERSION[version] | GROUPS).items():
         (made := make()).save(file_of(version, name))
         results[name] = results_of(made, new)
     file_of(version, "results").write_text(json.dumps(results))

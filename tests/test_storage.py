@@ -16,7 +16,7 @@ import fastreg
 from fastreg.results.versions import VERSION
 from fastreg.sklearn import LinearRegression, Ridge
 from tests.exact import problem
-from tests.samples import BY_VERSION, SAMPLES, TABLE, file_of, results_of
+from tests.samples import BY_VERSION, GROUPS, SAMPLES, TABLE, file_of, results_of
 
 SAMPLE = file_of(VERSION, "clustered")
 DOUBTFUL = ["leverage 1", "far row", "nested"]  # 0.1 got their robust errors wrong
@@ -78,6 +78,15 @@ def test_every_kind_of_saved_model_opens_whole(version, name, tmp_path):
     assert (saved.solver, saved.ridge, saved.converged) == (fresh.solver, fresh.ridge, fresh.converged)
     assert len(saved.by_name) == len(fresh.names)
     assert again.summary() == saved.summary() and ("Fit again" in saved.summary()) == doubtful
+
+
+@pytest.mark.filterwarnings("ignore::fastreg.FitWarning")
+@pytest.mark.parametrize("version", range(3, VERSION + 1))
+@pytest.mark.parametrize("name", GROUPS)
+def test_saved_groups_open_whole(version, name):
+    results = results_of(fastreg.load(file_of(version, name)), GROUPS[name][1])
+    for result, values in json.loads(file_of(version, "results").read_text())[name].items():
+        assert_allclose(results[result], values, rtol=1e-11, err_msg=result)
 
 
 def test_an_old_model_knows_what_it_cannot_predict():
