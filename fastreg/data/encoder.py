@@ -88,6 +88,12 @@ class Encoder(Protocol):
     def require_plain_sums(self) -> None:
         """Raise unless the sums are of the rows as they are, which can be added and solved again."""
 
+    def require_alike(self, other: Encoder) -> None:
+        """Raise if both learned levels or constants from their data, and not the same ones."""
+
+    def extended(self, data: tuple[Any, ...]) -> tuple[Encoder, list[int] | None]:
+        """The encoder for the fitted rows and these and, if it has more columns, the old ones' places."""
+
     def shared_with(self, other: Encoder, schema: Schema) -> Encoder:
         """The encoder of both sides' rows together, which have this schema."""
 

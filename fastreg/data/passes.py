@@ -64,6 +64,11 @@ class _Witnessed(Source):
     def fold(self, fn: Callable[[Batch], Result], merge: Merge[Result]) -> Result:
         return self.witness.fold(self.source.fold, _columns_of_batch, fn, merge)
 
+    def placed(self) -> Source:
+        placed = _Witnessed(self.source.placed())
+        placed.witness = self.witness
+        return placed
+
 
 def _columns_of_batch(batch: Batch) -> tuple[int, dict[str, Column]]:
     schema = batch.schema

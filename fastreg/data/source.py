@@ -1,5 +1,7 @@
 """What the rest of the package needs from any data: a repeatable, ordered fold over batches."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import partial, reduce
 from typing import NamedTuple, TypeVar
@@ -35,6 +37,10 @@ class Source:
 
     def require_order(self) -> None:
         """Raise unless every pass gives the rows in one order, as a result for each row needs."""
+
+    def placed(self) -> Source:
+        """The same rows, in batches whose `start` counts from the very first. That may take a pass."""
+        return self
 
 
 class Slices(Source):

@@ -50,6 +50,7 @@ class Design:
     cautions: tuple[str, ...] = field(default=(), compare=False)  # for whoever fits it, so never saved
     with_instruments: bool = False  # only while it is fitted, as the last of the predictors
     by: list[str] = field(default_factory=list)  # the columns that make groups
+    folds: str | None = field(default=None, compare=False)  # the last of the keys, only while it is fitted
 
     def to_record(self) -> dict[str, object]:
         """The fields under the names that saved models use, as JSON's types."""
@@ -93,7 +94,7 @@ class Design:
         if terms.dotted:
             terms = Terms(
                 self.formula,
-                [name for name in names if name not in self.by],
+                [name for name in names if name not in (*self.by, self.folds)],
                 with_instruments=self.with_instruments,
             )
         design = replace(self, dot=terms.dot, learned={})
@@ -185,6 +186,16 @@ class Design:
             [self._coded(place, full=place in full) for place in term]
             for term, full in zip(self.terms.terms, self.full_dummies, strict=True)
         ]
+
+    def places_in(self, wider: Design) -> list[int]:
+        """Of these columns, among those of a design whose factors have more levels after these."""
+        places, first = [], 0
+        for own, theirs, width in zip(self._coded_terms, wider._coded_terms, wider.widths, strict=True):
+            sizes = [len(suffixes or [""]) for _, suffixes in reversed(theirs)]
+            corner = tuple(slice(len(suffixes or [""])) for _, suffixes in reversed(own))
+            places += np.arange(first, first + width).reshape(sizes)[corner].ravel().tolist()
+            first += width
+        return places
 
     def _coded(self, place: int, *, full: bool) -> Variable:
         node, name = self.terms.variables[place], self.terms.variable_names[place]

@@ -69,6 +69,19 @@ def with_levels(design: Design, scan: Scan) -> Design:
     return design.completed(survey.kinds, levels, cautions)
 
 
+def with_more_levels(design: Design, scan: Scan) -> Design:
+    """The levels that it has keep their places."""
+    try:
+        found = scan(design.columns(observed=True), partial(_survey, design), _merge).factors
+    except _TooManyLevels as error:
+        raise too_wide(error.args[0]) from None
+    levels = {
+        name: list(dict.fromkeys([*known, *(_sorted(found[name]) if name in found else ())]))
+        for name, known in design.levels.items()
+    }
+    return design if levels == design.levels else design.completed(design.kinds, levels, [])
+
+
 def _survey(design: Design, chunk: Chunk) -> _Survey:
     scope, terms = design.scope(chunk), design.terms
     kinds = {name: kind for name, column in chunk.columns.items() if (kind := kind_of(column))}
@@ -111,14 +124,17 @@ def _within_limit(name: str, found: Found) -> Found:
     return found
 
 
+def _sorted(found: Found) -> list[str]:
+    if found.declared:
+        return found.in_declared_order()
+    if any(isinstance(value, str) for value in found.present.values()):
+        return sorted(found.present, key=alphabetical)
+    return sorted(found.present, key=found.present.__getitem__)  # type: ignore[arg-type]
+
+
 def _ordered(name: str, node: Node, found: Found) -> list[str]:
     """A factor's levels, the reference first."""
-    if found.declared:
-        levels = found.in_declared_order()
-    elif any(isinstance(value, str) for value in found.present.values()):
-        levels = sorted(found.present, key=alphabetical)
-    else:
-        levels = sorted(found.present, key=found.present.__getitem__)  # type: ignore[arg-type]
+    levels = _sorted(found)
     if len(levels) < 2:
         has = f"only the level {levels[0]!r}" if levels else "no level"
         raise TooFewValuesError(

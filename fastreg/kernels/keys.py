@@ -33,7 +33,7 @@ def _word(code: Code, address: Value) -> Value:
 
 
 @emitted(types.int64)
-def _mix(_: Code, bits: Value) -> Value:
+def mix(_: Code, bits: Value) -> Value:
     """Every bit of the result depends on every bit given, and 0 gives 0."""
     for _round in range(2):
         bits = bits.apply("xor", bits.apply("lshr", I64(32)).raw) * _ODD
@@ -43,12 +43,12 @@ def _mix(_: Code, bits: Value) -> Value:
 @inlined
 def _first_slot(token: int, mask: int) -> int:
     """Neighbouring integers get neighbouring slots, so a range of IDs never collides and stays in cache."""
-    return (token + _mix(token & ~mask)) & mask
+    return (token + mix(token & ~mask)) & mask
 
 
 @inlined
 def _next_slot(slot: int, token: int, mask: int) -> int:
-    return (slot + (_mix(token) | 1)) & mask
+    return (slot + (mix(token) | 1)) & mask
 
 
 @inlined
@@ -76,8 +76,8 @@ def _tail(address: int, length: int) -> int:
 def _hash(address: int, length: int) -> int:
     bits = length * _ODD
     for at in range(0, length - 8, 8):
-        bits = _mix(bits ^ _word(address + at))
-    return _mix(bits ^ _tail(address, length))
+        bits = mix(bits ^ _word(address + at))
+    return mix(bits ^ _tail(address, length))
 
 
 @inlined

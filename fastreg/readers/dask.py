@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import copy
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
+from itertools import accumulate, count, repeat
 from typing import TYPE_CHECKING, Generic
 
 from fastreg.data.source import Result
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 
 _FAN_IN = 8
 _HEAD_ROWS = 1 << 13
+UNPLACED = "its rows could not be dealt to folds by their places"
 UNMATCHED_RESULTS = "results for each row could not be matched to them"
 
 
@@ -74,6 +77,7 @@ def locate_in(partition: int, row: int) -> str:
 class DaskStream(Stream):
     def __init__(self, frame: DataFrame) -> None:
         self.frame, self.names = frame, [str(key) for key in frame.columns]
+        self.firsts: list[int] | None = None  # of the partitions' rows
 
     def _select(self, columns: list[str]) -> DataFrame:
         return select_columns(self.frame, columns or self.names[:1])
@@ -85,7 +89,14 @@ class DaskStream(Stream):
     def fold(
         self, columns: list[str], fn: Callable[[Frame], Result], merge: Callable[[Result, Result], Result]
     ) -> Result:
-        return fold_tree(partial(_on_frame, fn), list(enumerate(partitions(self._select(columns)))), merge)
+        parts = partitions(self._select(columns))
+        return fold_tree(partial(_on_frame, fn), list(zip(count(), self.firsts or repeat(0), parts)), merge)
+
+    def placed(self, columns: list[str]) -> Stream:
+        require_fixed_order(self.frame, "The frame", UNPLACED)
+        placed = DaskStream(self.frame)
+        placed.firsts = list(accumulate(self.fold(columns, _height, operator.add), initial=0))
+        return placed
 
     def require_order(self) -> None:
         require_fixed_order(self.frame, "The frame", UNMATCHED_RESULTS)
@@ -95,5 +106,9 @@ def _first_rows(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.iloc[:_HEAD_ROWS]
 
 
-def _on_frame(fn: Callable[[Frame], Result], partition: int, frame: pd.DataFrame) -> Result:
-    return fn(Frame(frame, partial(locate_in, partition)))
+def _on_frame(fn: Callable[[Frame], Result], partition: int, first: int, frame: pd.DataFrame) -> Result:
+    return fn(Frame(frame, partial(locate_in, partition), first))
+
+
+def _height(frame: Frame) -> list[int]:
+    return [len(frame.data)]

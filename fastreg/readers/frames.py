@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,10 +51,13 @@ class _Opened(NamedTuple):
 
 
 class Frame:
-    """A table in memory. `locate` names one of its rows in errors."""
+    """A table in memory. `locate` names one of its rows in errors.
 
-    def __init__(self, data: Any, locate: Callable[[int], str] = row_number) -> None:
-        self.data, self.locate = data, locate
+    first : the place of its first row in a larger table, from which its chunks then count.
+    """
+
+    def __init__(self, data: Any, locate: Callable[[int], str] = row_number, first: int = 0) -> None:
+        self.data, self.locate, self.first = data, locate, first
         keys = _keys_of(data)
         self.names = [str(key) for key in keys]
         self._keys = dict(zip(self.names, keys, strict=True))
@@ -66,7 +70,7 @@ class Frame:
     def select(self, names: Sequence[str]) -> Selection:
         check_columns(names, self.names)
         if not self.names and hasattr(self.data, "shape"):
-            return Selection({}, self.data.shape[0], self.locate, row_labels(self.data))
+            return Selection({}, self.data.shape[0], self.locate, row_labels(self.data), self.first)
         # With no names, the first column still tells how many rows there are.
         columns = {name: self._open(name) for name in names or self.names[:1]}
         lengths = {name: column.rows for name, column in columns.items()}
@@ -81,7 +85,7 @@ class Frame:
         else:
             labels = row_labels(self.data)
         readers = {name: columns[name].read for name in names}
-        return Selection(readers, max(lengths.values(), default=0), self.locate, labels)
+        return Selection(readers, max(lengths.values(), default=0), self.locate, labels, self.first)
 
     def _open(self, name: str) -> _Opened:
         if name not in self._opened:
@@ -99,8 +103,14 @@ class Selection(NamedTuple):
     rows: int
     locate: Callable[[int], str]
     labels: RowLabels | None
+    first: int
 
     def chunk(self, rows: slice) -> Chunk:
         span = range(self.rows)[rows]
         columns = {name: read(rows) for name, read in self.readers.items()}
-        return Chunk(columns, len(span), span.start, self.locate)
+        locate = partial(_locate_from, self.locate, self.first) if self.first else self.locate
+        return Chunk(columns, len(span), self.first + span.start, locate)
+
+
+def _locate_from(locate: Callable[[int], str], first: int, row: int) -> str:
+    return locate(row - first)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
+import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -60,6 +61,10 @@ class Stream:
     def require_order(self) -> None:
         """Raise unless every pass gives the rows in one order, as a result for each row needs."""
 
+    def placed(self, columns: list[str]) -> Stream:
+        """The same rows, in frames that know the place of their first."""
+        raise NotImplementedError
+
 
 class PieceStream(Stream):
     """A stream that this process reads, piece by piece."""
@@ -72,6 +77,10 @@ class PieceStream(Stream):
     def end_pass(self) -> None:
         """Called once every piece is read, to report what no one piece could show."""
 
+    def placed(self, columns: list[str]) -> Stream:
+        self.require_order()
+        return _Placed(self)
+
     def frames(self, columns: list[str]) -> Iterator[Frame]:
         yield from map(_frame, self._with_progress(self.pieces(columns)))
         self.end_pass()
@@ -79,11 +88,20 @@ class PieceStream(Stream):
     def fold(
         self, columns: list[str], fn: Callable[[Frame], Result], merge: Callable[[Result, Result], Result]
     ) -> Result:
+        return self.fold_pieces(columns, lambda _, piece: fn(_frame(piece)), merge)
+
+    def fold_pieces(
+        self,
+        columns: list[str],
+        fn: Callable[[int, Piece], Result],
+        merge: Callable[[Result, Result], Result],
+    ) -> Result:
+        """`fn` takes each piece with its number."""
         # One more than the CPUs keeps them busy while a reader waits its turn at the file.
         readers = min(threads.allowed(spare=1), _MOST_READERS)
         pieces = self._with_progress(self.pieces(columns))
         try:
-            total = threads.fold(pieces, lambda piece: fn(_frame(piece)), merge, readers)
+            total = threads.fold(enumerate(pieces), lambda pair: fn(*pair), merge, readers)
         except Exception:
             pieces.close()  # takes the bar down before the message is shown
             raise
@@ -103,6 +121,32 @@ class PieceStream(Stream):
 
 def _frame(piece: Piece) -> Frame:
     return Frame(piece.read(), piece.locate)
+
+
+class _Placed(Stream):
+    """Pieces are still parsed side by side. Each then waits to hear where the one before it ended."""
+
+    def __init__(self, stream: PieceStream) -> None:
+        self.stream, self.names = stream, stream.names
+
+    def fold(
+        self, columns: list[str], fn: Callable[[Frame], Result], merge: Callable[[Result, Result], Result]
+    ) -> Result:
+        firsts, heard = {0: 0}, threading.Condition()
+
+        def on_piece(number: int, piece: Piece) -> Result:
+            height = 0
+            try:
+                height = (data := piece.read()).height
+            finally:  # an error must not leave later pieces waiting
+                with heard:
+                    while not heard.wait_for(lambda: number in firsts, 0.1):
+                        threads.checkpoint()
+                    firsts[number + 1] = firsts[number] + height
+                    heard.notify_all()
+            return fn(Frame(data, piece.locate, firsts[number]))
+
+        return self.stream.fold_pieces(columns, on_piece, merge)
 
 
 class LazyStream(PieceStream):

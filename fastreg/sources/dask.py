@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from fastreg.data.batch import Batch
 from fastreg.data.schema import Schema
 from fastreg.data.source import Result, Source
-from fastreg.readers.dask import UNMATCHED_RESULTS, Opaque, fold_tree, locate_in, select_columns
+from fastreg.readers.dask import UNMATCHED_RESULTS, UNPLACED, Opaque, fold_tree, locate_in, select_columns
 from fastreg.readers.dask_graphs import is_dask, is_dask_array, is_dask_frame
 from fastreg.readers.frames import Frame
 from fastreg.readers.pairing import RowLabels, row_labels, same_rows
@@ -98,6 +99,13 @@ class DaskArrays(Source):
     def require_order(self) -> None:
         for group in self.groups:
             group.require_order(UNMATCHED_RESULTS)
+
+    def placed(self) -> Source:
+        for group in self.groups:
+            group.require_order(UNPLACED)
+        placed = copy.copy(self)
+        placed.runs = list(self._runs_by_position())
+        return placed
 
     def _check_rows(self) -> None:
         counts = {name: self.arguments[name].shape[0] for name in self.held}

@@ -25,9 +25,9 @@ from fastreg.readers.files import FileStream
 from fastreg.readers.frames import Frame, check_columns
 from fastreg.sources.matching import open_observations, open_predictors, row_as_table
 from fastreg.sources.matrices import as_matrix, is_small_matrix
-from fastreg.sources.modelled import glance, modelled, reopen_table
-from fastreg.support.messages import warn
-from fastreg.support.records import Record, require
+from fastreg.sources.modelled import glance, modelled, reopen_table, with_new_levels
+from fastreg.support.messages import listing, warn
+from fastreg.support.records import Record, read_optional, require
 
 _AVERAGED_ROWS = 256
 _OTHER_OFFSETS = "Cannot add moments with different offsets. Make both from the same formula."
@@ -37,13 +37,10 @@ class ArrayEncoder(NamedTuple):
     """The user's columns are the model's."""
 
     schema: Schema
+    intercept: bool | None = None  # False for columns that were selected from a formula with none
 
     @property
     def formula(self) -> None:
-        return None
-
-    @property
-    def intercept(self) -> None:
         return None
 
     @property
@@ -66,6 +63,12 @@ class ArrayEncoder(NamedTuple):
 
     def ungrouped(self) -> Encoder:
         return self
+
+    def require_alike(self, other: Encoder) -> None:
+        pass
+
+    def extended(self, data: tuple[Any, ...]) -> tuple[Encoder, None]:
+        return self, None
 
     def rest_on_references(self) -> np.ndarray:
         return np.zeros((0, 1 + self.schema.p), bool)
@@ -114,10 +117,10 @@ class ArrayEncoder(NamedTuple):
             made = other.design.schema
             if (made.names, made.responses) == (schema.names, schema.responses):
                 return other
-        return ArrayEncoder(schema)
+        return self._replace(schema=schema)
 
     def to_record(self) -> Record:
-        return {"design": None, "effects": None}
+        return {"design": None, "effects": None, "intercept": self.intercept}
 
 
 class FormulaEncoder:
@@ -225,15 +228,30 @@ class FormulaEncoder:
     def shared_with(self, other: Encoder, schema: Schema) -> Encoder:
         if other.offsets != self.offsets:
             raise ValueError(_OTHER_OFFSETS)
-        if isinstance(other, FormulaEncoder) and not self.design.encodes_like(other.design):
-            raise ValueError(
-                "Cannot add moments whose formulas learned different levels or constants from their data. "
-                "Fit the data together: lm takes a folder or a list of files."
-            )
         return self
 
+    def require_alike(self, other: Encoder) -> None:
+        if not isinstance(other, FormulaEncoder) or self.design.encodes_like(other.design):
+            return
+        ours, theirs, difference = self.design.levels, other.design.levels, ""
+        if name := next((name for name in ours if ours[name] != theirs.get(name, ours[name])), None):
+            odd = sorted(set(ours[name]) ^ set(theirs[name]))
+            difference = f": for {name!r}, " + (
+                f"only one side has {listing(odd)}" if odd else "their order differs"
+            )
+        raise ValueError(
+            f"Cannot add moments whose formulas learned different levels or constants{difference}. "
+            "Use fit.update(new_rows), or fit the data together: lm takes a folder or a list of files."
+        )
+
+    def extended(self, data: tuple[Any, ...]) -> tuple[Encoder, list[int] | None]:
+        design = with_new_levels(self.design, data[0]) if len(data) == 1 else self.design
+        return (
+            (self, None) if design is self.design else (FormulaEncoder(design), self.design.places_in(design))
+        )
+
     def to_record(self) -> Record:
-        return {"design": self.design.to_record(), "effects": None}
+        return {"design": self.design.to_record(), "effects": None, "intercept": None}
 
 
 class AbsorbedEncoder(FormulaEncoder):
@@ -284,7 +302,7 @@ class AbsorbedEncoder(FormulaEncoder):
 
 def read_encoder(record: Record, schema: Schema) -> Encoder:
     if record["design"] is None:
-        return ArrayEncoder(schema)
+        return ArrayEncoder(schema, read_optional(record, "intercept", bool))
     design = Design.from_record(record["design"])
     require(design.schema[:2] == schema[:2], "design")
     if not design.terms.absorbed:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import partial
@@ -24,7 +25,7 @@ from fastreg.formula.design import Design
 from fastreg.formula.errors import TooFewValuesError, UnseenLevelError
 from fastreg.formula.functions import FACTOR_FUNCTIONS, bind
 from fastreg.formula.learning import learn_constants
-from fastreg.formula.survey import with_levels
+from fastreg.formula.survey import with_levels, with_more_levels
 from fastreg.formula.syntax import Call, Name, Node, names_in, walk
 from fastreg.readers.dask import DaskStream
 from fastreg.readers.files import FileStream
@@ -73,6 +74,15 @@ def with_design(
             if error.column not in may_be_text - wider:
                 raise
             wider.add(error.column)
+
+
+def with_new_levels(design: Design, data: Any) -> Design:
+    """A fitted design, with any levels that these rows add put last."""
+    if not design.levels:
+        return design
+    table = reopen_table(data, design, observed=True)
+    check_columns(design.columns(observed=True), table.names)
+    return with_more_levels(design, partial(_scan, table, None))
 
 
 def _factor_columns(*nodes: Node) -> set[str]:
@@ -253,6 +263,11 @@ class _StreamRows(Source):
 
     def require_order(self) -> None:
         self.stream.require_order()
+
+    def placed(self) -> Source:
+        placed = copy.copy(self)
+        placed.stream = self.stream.placed(self.columns)
+        return placed
 
 
 def _encoded(encode: Callable[[Chunk], Batch], fn: Callable[[Batch], Result], chunk: Chunk) -> Result:

@@ -53,3 +53,13 @@ def residual_norms(sums: Sums, slopes: np.ndarray, *, intercept: bool) -> np.nda
         np.sqrt(about.scaled_squares[p:]) + abs(steps[0]) @ np.sqrt(about.scaled_squares[:p])
     )
     return np.sqrt(np.where(products[0, :, p] > noise**2, products[0, :, p], 0.0)) / sums.scales[p:]
+
+
+def mean_residuals(sums: Sums, slopes: np.ndarray, centre: Sums | None = None) -> np.ndarray:
+    """Of each response less X slopes, which are (p, any). Columns count from the means of `centre`, or 0."""
+    p, high, low = sums.schema.p, sums.means, sums.low_means
+    if centre is not None:
+        high, low = high - centre.means, low - centre.low_means
+    return (high[p:] - np.einsum("j,ja->a", high[:p], slopes)) + (
+        low[p:] - np.einsum("j,ja->a", low[:p], slopes)
+    )

@@ -77,6 +77,15 @@ def unaliased(sums: Sums, *, intercept: bool) -> Factor:
     return _eliminate(raised, intercept, 0.0, _KEEP_ALL_RULE, extended=True)
 
 
+def diagonal_factor(sums: Sums, *, intercept: bool) -> Factor:
+    """As if the columns were orthogonal, for an estimator that needs their norms, and no factor."""
+    (p, k), norms = sums.schema[:2], (sums if intercept else sums.about_origin()).norms
+    facts, stacked = np.zeros((cholesky.FACTS, p + k)), np.zeros((p + k + 1, p))
+    facts[cholesky.NORM], facts[cholesky.RESIDUAL] = norms, np.where(norms > 0, norms, 1.0)
+    np.fill_diagonal(stacked[:p], facts[cholesky.RESIDUAL, :p])
+    return Factor(sums, intercept, 0.0, Elimination(stacked, facts, np.zeros((p + 1, k)), p, 0))
+
+
 def _wide(
     sums: Sums, intercept: bool, ridge: float, rule: Rule, least: float, *, trusted: bool
 ) -> Factor | None:

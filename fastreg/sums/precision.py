@@ -22,9 +22,9 @@ def measure(source: Source) -> Sums:
     """
     if not isinstance(source, Slices):
         return source.fold(measure_batch, absorb).finished()
-    if not (_is_small(source.rows, source.schema) or _is_clearly_hard(source)):
+    if not (is_small(source.rows, source.schema) or _is_clearly_hard(source)):
         sums = source.fold(partial(sum_batch, extended=False), absorb).finished()
-        if _is_enough(sums):
+        if is_enough(sums):
             return sums
         dependents = None if source.sparsity else find_dependents(sums, LEAST_EIGENVALUE)
         if dependents is not None and repair(source, sums, dependents):
@@ -41,18 +41,18 @@ def _sum_extended(batch: Batch) -> Partial:
 
 
 def measure_batch(batch: Batch) -> Partial:
-    if has_sparse(batch.X) or _is_small(batch.rows, batch.schema):  # judging sums by key would cost O(p^3)
+    if has_sparse(batch.X) or is_small(batch.rows, batch.schema):  # judging sums by key would cost O(p^3)
         return _sum_extended(batch)
     sums = sum_batch(batch, extended=False).finished()
-    return sums if _is_enough(sums) else sum_batch(batch, extended=True)
+    return sums if is_enough(sums) else sum_batch(batch, extended=True)
 
 
-def _is_small(rows: int, schema: Schema) -> bool:
+def is_small(rows: int, schema: Schema) -> bool:
     """Too little work to be worth saving, or too few rows for float64 to be enough."""
     return rows * (schema.p + 4) * (schema.p + schema.k + 1) <= SMALL_PRODUCTS or rows <= schema.p + 1
 
 
-def _is_enough(sums: Sums) -> bool:
+def is_enough(sums: Sums) -> bool:
     if sums.extended or not sums.nobs:
         return True
     factor = in_float64(sums)

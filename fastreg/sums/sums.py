@@ -158,10 +158,10 @@ class Sums:
         schema, p, count, order = self.schema, self.schema.p, len(predictors), [*predictors, *responses]
         if count == p and order == list(range(p + schema.k)):
             return self
-        mirrored = self._mirrored()
-        cross = mirrored[:, order][:, :, [*predictors, p]]
-        cross[:, :count] = np.tril(cross[:, :count])
-        cross[:, count:, count] = mirrored[:, responses, np.minimum(np.array(responses, int), p)]
+        rows, partners = np.array(order, int)[:, None], np.array([*predictors, p])
+        cross = self.cross[:, np.maximum(rows, partners * (partners < p)), np.minimum(rows, partners)]
+        cross[:, :count] *= np.tri(count, count + 1)
+        cross[:, count:, count] = self.cross[:, responses, np.minimum(np.array(responses, int), p)]
         names, were_responses = (
             (*schema.predictor_names, *schema.response_names),
             min(responses, default=p) >= p,
@@ -177,6 +177,26 @@ class Sums:
             terms=schema.terms and tuple(schema.terms[place] for place in predictors),
         )
         return _copied(schema, cross, self.columns[:, [*order, -1]], self.tally, self.extended)
+
+    def widened(self, schema: Schema, places: list[int]) -> Sums:
+        """With these rising places among more predictors. The others are 0 in every row."""
+        p, m = schema.p, schema.p + schema.k
+        cross, columns, rows = (
+            np.zeros((2, m, p + 1)),
+            np.zeros((COLUMN_FACTS, m + 1)),
+            [*places, *range(p, m)],
+        )
+        cross[np.ix_(range(2), rows, [*places, p])] = self.cross
+        columns[SCALE], columns[:, [*rows, m]] = 1.0, self.columns
+        return Sums(schema, cross, columns, self.tally, self.extended)
+
+    def correlations(self) -> np.ndarray:
+        """(p + k, p), as `cross_products`. Those of a constant column are 0."""
+        p, norms = self.schema.p, np.sqrt(self.scaled_squares)
+        inverses = np.divide(1, norms, out=np.zeros_like(norms), where=norms > 0)
+        products = self.cross[0, :, :p] * inverses[:, None] * inverses[:p]
+        products[:p] += np.tril(products[:p], -1).T
+        return products
 
     def uncertainty(self, tol: float) -> np.ndarray:
         """For each predictor, the norm of its rounding errors, and `tol` of its spread."""
