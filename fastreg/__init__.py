@@ -3,6 +3,7 @@
 import importlib
 from types import ModuleType
 
+from fastreg.estimators.lasso import Lasso
 from fastreg.estimators.solvers.cholesky import Cholesky
 from fastreg.estimators.solvers.descent import GradientDescent
 from fastreg.estimators.solvers.minimiser import Optim
@@ -25,6 +26,7 @@ __all__ = [
     "FitWarning",
     "Fits",
     "GradientDescent",
+    "Lasso",
     "Moments",
     "NeweyWest",
     "Optim",
@@ -41,19 +43,9 @@ __all__ = [
     "solve",
 ]
 # A pickle then names these by where they are public, which no change of layout moves.
-for _public in (
-    Cholesky,
-    DriscollKraay,
-    Fit,
-    Fits,
-    FitWarning,
-    GradientDescent,
-    Moments,
-    NeweyWest,
-    Optim,
-    Window,
-):
-    _public.__module__ = __name__
+for _public in __all__:
+    if isinstance(globals()[_public], type):
+        globals()[_public].__module__ = __name__
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -76,6 +76,18 @@ def _parser() -> _Parser:
         help="fit each group, and write the table as CSV; repeat it for more keys",
     )
     fit.add_argument("--ridge", type=float, default=0.0, help="the penalty on the slopes")
+    fit.add_argument(
+        "--lasso",
+        metavar="ALPHA",
+        nargs="?",
+        const="cv",
+        type=_alpha,
+        help="a lasso; with no ALPHA, cross-validation chooses it",
+    )
+    fit.add_argument("--l1-ratio", type=float, help="under 1, for the elastic net")
+    fit.add_argument(
+        "--folds", type=_folds, help="cross-validate: a number of folds, or the column that has each row's"
+    )
     solvers = ["cholesky", "descent", *map(str.lower, METHODS)]
     fit.add_argument(
         "--solver", choices=solvers, type=str.lower, default="cholesky", help="default: cholesky"
@@ -156,6 +168,23 @@ def _solver(options: argparse.Namespace) -> Solver | None:
     return next((fastreg.Optim(method) for method in METHODS if method.lower() == options.solver), None)
 
 
+def _alpha(text: str) -> float | str:
+    return text if text == "cv" else float(text)
+
+
+def _folds(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text
+
+
+def _penalty(options: argparse.Namespace) -> fastreg.Lasso | None:
+    if options.lasso is None:
+        if options.l1_ratio is not None:
+            raise ValueError("--l1-ratio needs --lasso.")
+        return None
+    ratio = 1.0 if options.l1_ratio is None else options.l1_ratio
+    return fastreg.Lasso(None if options.lasso == "cv" else options.lasso, l1_ratio=ratio)
+
+
 def _errors(options: argparse.Namespace) -> Errors:
     if options.se not in ("NW", "DK"):
         if (options.lags, options.time, options.unit) != (None, None, None):
@@ -181,12 +210,18 @@ def _check_outputs(outputs: list[str | None], inputs: list[str]) -> None:
 def _fit(options: argparse.Namespace) -> None:
     _check_outputs([options.save, options.plot], expand(options.data))
     passed = {
-        name: getattr(options, name) for name in ("weights", "cluster", "by", "ridge", "missing", "threads")
+        name: getattr(options, name)
+        for name in ("weights", "cluster", "by", "folds", "ridge", "missing", "threads")
     }
     with ExitStack() as outputs:
         image = options.plot and outputs.enter_context(atomic_write(options.plot))
         fit = fastreg.lm(
-            options.formula, options.data, solver=_solver(options), se=_errors(options), **passed
+            options.formula,
+            options.data,
+            solver=_solver(options),
+            se=_errors(options),
+            penalty=_penalty(options),
+            **passed,
         )
         if isinstance(fit, Fits):
             text = (
@@ -241,6 +276,8 @@ def _report(fit: Fit) -> dict[str, Any]:
         "first_stage": _records(fit.first_stage or Table()),
         "se": model.covariance.kind,
         "clusters": model.covariance.clusters,
+        "alpha": fit.alpha,
+        "cv": fit.cv and {name: _plain(value) for name, value in fit.cv._asdict().items()},
         "dropped": fit.moments.dropped,
         **{
             name: _plain(getattr(fit, name))
@@ -256,6 +293,9 @@ def _draw(fit: Fit | Fits, data: str, file: IO[bytes], kind: str) -> None:
     if isinstance(fit, Fits):
         figure = Figure(layout="constrained")
         plot.coefficients(fit, ax=figure.subplots())
+    elif fit.path is not None:
+        figure = Figure((10, 4), layout="constrained")
+        plot.path(fit, axes=figure.subplots(1, 2))
     elif model_of(fit).encoder.is_a_curve:
         figure = Figure(layout="constrained")
         plot.line(fit, data, ax=figure.subplots())

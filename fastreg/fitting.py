@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from numbers import Number
 from typing import Any
 
 import numpy as np
 
 from fastreg.data.passes import repeatable
+from fastreg.estimators.estimate import Estimator
+from fastreg.estimators.lasso import ElasticNet, Lasso
 from fastreg.estimators.least_squares import PLAIN, LeastSquares
 from fastreg.estimators.solvers.cholesky import Solver
 from fastreg.formula.design import Design
 from fastreg.inference.choice import Errors, choose_covariance
+from fastreg.inference.clustered import Clustered
+from fastreg.inference.covariance import CovarianceEstimator
 from fastreg.readers.frames import Frame, is_frame
 from fastreg.results import assembly
 from fastreg.results.fit import Fit
@@ -23,9 +28,10 @@ from fastreg.results.plan import Plan
 from fastreg.sources.dispatch import open_arrays, required, separate_keys
 from fastreg.sources.encoders import ArrayEncoder
 from fastreg.sources.matrices import series_name
+from fastreg.sums.folds import MAX_FOLDS, Folds
 from fastreg.sums.precision import measure
 from fastreg.sums.windows import Window
-from fastreg.support.checks import check_count, check_number
+from fastreg.support.checks import check_count, check_missing, check_number
 from fastreg.support.threads import limited
 
 
@@ -42,6 +48,8 @@ def fit(
     cluster: Any = None,
     by: Any = None,
     window: int | Window | None = None,
+    penalty: Lasso | None = None,
+    folds: Any = None,
     threads: int | None = None,
 ) -> Any:
     """Fit y to the columns of X by least squares. Returns a Fit or, with `by` or `window`, Fits.
@@ -57,43 +65,50 @@ def fit(
     cluster : (n,) labels for clustered standard errors, or up to three columns of them.
     by : (n,) labels, or several columns of them, for a fit to each group.
     window : a number of rows or a Window, for a fit to the window that ends at each row, within its group.
+    penalty : Lasso(...), for the lasso or the elastic net.
+    folds : a number of folds, or each row's fold, for cross-validation. A lasso with no alpha has ten.
     threads : the most threads to use. The result does not depend on it.
     """
-    estimator = _least_squares(intercept, ridge, solver)
+    estimator = _estimator(intercept, ridge, solver, penalty)
     errors = choose_covariance(se, None if cluster is None else separate_keys(cluster))
-    if by is not None or window is not None:
-        keys = [] if by is None else separate_keys(by)
-        plan = Plan(estimator, errors, _key_names(by, keys), _window(window))
-        plan.check()
-        source = open_arrays(
-            X, required(y), weights, dict(zip(key_roles(len(keys)), keys, strict=True)), _drops(missing)
+    keys, plan = None if errors is None else dict(errors.keys), None
+    if not (by is None and window is None and penalty is None and folds is None):
+        groups = [] if by is None else separate_keys(by)
+        plan = Plan(
+            estimator, errors, _key_names(by, groups), _window(window), _folds(folds, penalty, errors)
         )
-        with limited(threads):
-            return Fits(
-                assembly.many_from_source(
-                    ArrayEncoder(source.schema), repeatable(source) if errors else source, plan
-                )
-            )
-    source = open_arrays(X, required(y), weights, None if errors is None else errors.keys, _drops(missing))
+        plan.check()
+        keys = (keys or {}) | dict(zip(key_roles(len(groups)), groups, strict=True))
+        if plan.folds is not None and plan.folds.number is None:
+            keys["folds"] = folds
+    source = open_arrays(X, required(y), weights, keys, check_missing(missing))
+    encoder = ArrayEncoder(source.schema)
     if errors is not None:
         source = repeatable(source)
     with limited(threads):
-        return Fit(
-            assembly.from_sums(ArrayEncoder(source.schema), measure(source), estimator, errors, source)
-        )
+        if plan is not None and plan.is_many:
+            return Fits(assembly.many_from_source(encoder, source, plan))
+        if plan is not None and plan.folds is not None:
+            return Fit(assembly.validated_from_source(encoder, source, plan))
+        return Fit(assembly.from_sums(encoder, measure(source), estimator, errors, source))
 
 
 def moments(
     X: Any, y: Any, *, weights: Any = None, missing: str = "raise", threads: int | None = None
 ) -> Moments:
     """The sums that least squares needs, in one pass. The arguments are those of `fit`."""
-    source = open_arrays(X, required(y), weights, None, _drops(missing))
+    source = open_arrays(X, required(y), weights, None, check_missing(missing))
     with limited(threads):
         return Moments(ArrayEncoder(source.schema), measure(source))
 
 
 def solve(
-    moments: Moments, *, intercept: bool | None = None, ridge: float = 0.0, solver: Solver | None = None
+    moments: Moments,
+    *,
+    intercept: bool | None = None,
+    ridge: float = 0.0,
+    solver: Solver | None = None,
+    penalty: Lasso | None = None,
 ) -> Fit:
     """Fit from moments alone.
 
@@ -103,9 +118,11 @@ def solve(
         raise TypeError(f"moments is a {type(moments).__name__}. Pass moments(X, y), or a Fit's .moments.")
     encoder, sums = parts_of(moments)
     encoder.require_plain_sums()
-    estimator = _least_squares(
-        encoder.intercept is not False if intercept is None else intercept, ridge, solver
+    estimator = _estimator(
+        encoder.intercept is not False if intercept is None else intercept, ridge, solver, penalty
     )
+    if penalty is not None and penalty.alpha is None:
+        raise ValueError("Moments have no folds to choose alpha by. Give Lasso(alpha), or use fit or lm.")
     if encoder.intercept not in (None, estimator.intercept):
         raise ValueError(
             f"intercept={intercept} contradicts the formula of these moments. Change that instead."
@@ -125,6 +142,8 @@ def lm(
     cluster: str | Sequence[str] | None = None,
     by: str | Sequence[str] | None = None,
     window: int | Window | None = None,
+    penalty: Lasso | None = None,
+    folds: Any = None,
     threads: int | None = None,
 ) -> Any:
     """Fit an R formula, such as "y ~ x + factor(g)".
@@ -137,9 +156,11 @@ def lm(
 
     The other arguments are those of `fit`.
     """
-    errors, drop = choose_covariance(se, _column_names(cluster)), _drops(missing)
+    errors, drop = choose_covariance(se, _column_names(cluster)), check_missing(missing)
     keys: dict[str, Any] = {} if errors is None else dict(errors.keys)
-    groups = _column_names(by) or []
+    groups, dealt = _column_names(by) or [], _folds(folds, penalty, errors)
+    if dealt is not None and dealt.number is None:
+        keys["folds"] = folds
     if by is not None and not groups:
         raise ValueError("by is empty. Name one column or more, or leave it out.")
     for name, column in (("weights", weights), *keys.items(), *(("by", each) for each in groups)):
@@ -147,18 +168,22 @@ def lm(
             raise TypeError(
                 f"{name} is a {type(column).__name__}. Add it to the data, and pass the column's name."
             )
-    draft = Design(formula, [], weights, list(keys.values()), with_instruments=True, by=groups)
-    estimator = _least_squares(draft.terms.intercept and not draft.terms.absorbed, ridge, solver)
-    plan = Plan(estimator, errors, tuple(groups), _window(window))
+    draft = Design(
+        formula, [], weights, list(keys.values()), with_instruments=True, by=groups, folds=keys.get("folds")
+    )
+    estimator = _estimator(draft.terms.intercept and not draft.terms.absorbed, ridge, solver, penalty)
+    plan = Plan(estimator, errors, tuple(groups), _window(window), dealt)
     plan.check(draft.terms)
     with limited(threads):
         if plan.is_many:
             return Fits(assembly.many_from_table(draft, data, plan, drop=drop))
+        if dealt is not None:
+            return Fit(assembly.validated_from_table(draft, data, plan, drop=drop))
         return Fit(assembly.from_table(draft, data, estimator, errors, drop=drop))
 
 
-def _least_squares(intercept: Any, ridge: Any, solver: Any) -> LeastSquares:
-    if intercept is True and solver is None and type(ridge) is float and ridge == 0:
+def _estimator(intercept: Any, ridge: Any, solver: Any, penalty: Any) -> Estimator:
+    if intercept is True and solver is penalty is None and type(ridge) is float and ridge == 0:
         return PLAIN  # spares small fits the checks
     if not isinstance(intercept, bool | np.bool_):
         raise TypeError(f"intercept is {intercept!r}. Use True or False.")
@@ -167,7 +192,26 @@ def _least_squares(intercept: Any, ridge: Any, solver: Any) -> LeastSquares:
         raise TypeError(
             f"solver is {solver!r}. Pass Cholesky(), GradientDescent() or Optim(), with the parentheses."
         )
-    return LeastSquares(bool(intercept), ridge, solver or PLAIN.solver)
+    if penalty is None:
+        return LeastSquares(bool(intercept), ridge, solver or PLAIN.solver)
+    if not isinstance(penalty, Lasso):
+        raise TypeError(f"penalty is {penalty!r}. Pass fastreg.Lasso(), with the parentheses, or use ridge=.")
+    if ridge or solver:
+        option = "ridge" if ridge else "solver"
+        raise ValueError(f"{option} cannot be used with penalty. Leave it out; l1_ratio mixes in a ridge.")
+    return ElasticNet(bool(intercept), penalty)
+
+
+def _folds(folds: Any, penalty: Any, errors: CovarianceEstimator | None) -> Folds | None:
+    if folds is None and not (isinstance(penalty, Lasso) and penalty.alpha is None):
+        return None
+    if folds is not None and not isinstance(folds, Number):
+        return Folds(None)
+    wanted = f"a whole number from 2 to {MAX_FOLDS:,}, or each row's fold"
+    count = check_number(
+        "folds", 10 if folds is None else folds, lambda n: 2 <= n <= MAX_FOLDS and n % 1 == 0, wanted
+    )
+    return Folds(int(count), isinstance(errors, Clustered))
 
 
 def _window(window: Any) -> Window | None:
@@ -193,9 +237,3 @@ def _column_names(cluster: Any) -> list[Any] | None:
         return None
     is_a_list = isinstance(cluster, list | tuple) and all(isinstance(name, str) for name in cluster)
     return list(dict.fromkeys(cluster)) if is_a_list else [cluster]
-
-
-def _drops(missing: Any) -> bool:
-    if missing not in ("raise", "drop"):
-        raise ValueError(f'missing is {missing!r}. Use "raise" or "drop".')
-    return missing == "drop"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
@@ -12,6 +12,12 @@ from fastreg.estimators.maps import Maps
 from fastreg.sums.factor import Factor
 from fastreg.sums.sums import Sums
 from fastreg.support.records import Record, read_array, read_optional, read_value, require
+
+if TYPE_CHECKING:
+    from fastreg.estimators.solvers.cholesky import Solver
+
+
+PENALTY = "a lasso penalty"  # as `indirect`. The factor then holds only the columns' norms.
 
 
 class History(NamedTuple):
@@ -59,6 +65,10 @@ class Estimate:
                 f"{purpose} needs each row's leverage, which a fit with {self.indirect} does not have. "
                 "Leave it out, or fit without them."
             )
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.indirect == PENALTY
 
     @property
     def sums(self) -> Sums:
@@ -141,6 +151,15 @@ class Estimate:
 
 
 class Estimator(Protocol):
+    @property
+    def intercept(self) -> bool: ...
+
+    @property
+    def ridge(self) -> float: ...
+
+    @property
+    def solver(self) -> Solver | None: ...
+
     def estimate(self, sums: Sums) -> Estimate: ...
 
     def notes(self, estimate: Estimate) -> list[str]:

@@ -44,10 +44,12 @@ class Statistics:
 
     @property
     def rank(self) -> int:
-        return self.factor.kept + self.factor.intercept
+        return self.estimate.used if self.estimate.is_sparse else self.factor.kept + self.factor.intercept
 
     @cached_property
     def condition(self) -> float:
+        if self.estimate.is_sparse:
+            return np.nan
         kept = np.flatnonzero(~self.factor.aliased)
         R = self.factor.R[np.ix_(kept, kept)]
         return float(np.linalg.cond(R / norm(R, 0))) if len(kept) else 1.0
@@ -171,7 +173,9 @@ class Statistics:
         return (tally.log_weights - tally.nobs * (np.log(2 * np.pi / tally.nobs) + 1 + log_rss)) / 2
 
     def _criterion(self, price: float) -> np.ndarray:
-        parameters = np.nan if self.factor.ridge else self.estimate.used + 1  # sigma counts too
+        parameters = (
+            np.nan if self.factor.ridge or self.estimate.is_sparse else self.estimate.used + 1
+        )  # and sigma
         return -2 * self.loglik + price * parameters
 
     @property

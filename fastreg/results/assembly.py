@@ -8,14 +8,14 @@ from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from fastreg.absorb.absorbing import Absorbed, absorb
+from fastreg.data.batch import Batch
 from fastreg.data.encoder import Encoder
-from fastreg.data.source import NO_ROWS, Source
-from fastreg.estimators.estimate import Estimate
+from fastreg.data.source import NO_ROWS, Source, mapped
+from fastreg.estimators.estimate import Estimate, Estimator
 from fastreg.estimators.least_squares import LeastSquares
 from fastreg.estimators.two_stages import TwoStages
+from fastreg.estimators.validation import validate
 from fastreg.formula.design import Design
 from fastreg.inference.blind_spots import with_blind_spots
 from fastreg.inference.clustered import Clustered
@@ -23,16 +23,16 @@ from fastreg.inference.covariance import CLASSICAL, Covariance, CovarianceEstima
 from fastreg.inference.first_stage import FirstStage
 from fastreg.inference.heteroskedastic import Heteroskedastic
 from fastreg.inference.statistics import Statistics
+from fastreg.results.collinearity import warn_of_collinearity
 from fastreg.results.many import Many, fit_groups, fit_windows, min_rows_of
 from fastreg.results.model import Model
 from fastreg.results.plan import Plan
 from fastreg.sources.encoders import AbsorbedEncoder, FormulaEncoder
 from fastreg.sources.modelled import with_design
-from fastreg.sums.factor import Factor
+from fastreg.sums.folds import FoldSums, measure_folds
 from fastreg.sums.precision import measure
 from fastreg.sums.sums import Sums
 from fastreg.support.blas import quietly
-from fastreg.support.messages import listing, warn
 
 
 class _Measured(NamedTuple):
@@ -45,7 +45,7 @@ class _Measured(NamedTuple):
 def from_sums(
     encoder: Encoder,
     sums: Sums,
-    estimator: LeastSquares,
+    estimator: Estimator,
     errors: CovarianceEstimator | None = None,
     source: Source | None = None,
 ) -> Model:
@@ -54,17 +54,17 @@ def from_sums(
 
 
 def from_table(
-    draft: Design, data: Any, estimator: LeastSquares, errors: CovarianceEstimator | None, *, drop: bool
+    draft: Design, data: Any, estimator: Estimator, errors: CovarianceEstimator | None, *, drop: bool
 ) -> Model:
     terms = draft.terms
     use: Callable[[Design, Source], _Measured] = _measured
-    if terms.absorbed:
+    if terms.absorbed and estimator.solver is not None:
         use = partial(_absorbed, errors, estimator.solver.rank_tol)
     measured = with_design(draft, data, use, drop=drop, again=errors is not None or bool(terms.absorbed))
     design, source, sums, absorbed = measured
     design.warn_of_slips()
     _require_rows(sums)
-    if terms.is_instrumented:
+    if terms.is_instrumented and isinstance(estimator, LeastSquares):
         model = _in_two_stages(measured, estimator, errors)
     else:
         encoder = FormulaEncoder(design) if absorbed is None else AbsorbedEncoder(design, absorbed.effects)
@@ -75,7 +75,42 @@ def from_table(
     return Model(model.encoder, estimator, model.estimate, covariance, model.first_stage)
 
 
+def _fold_sums(source: Source, plan: Plan) -> FoldSums:
+    assert plan.folds is not None
+    return measure_folds(source, plan.folds, refits=isinstance(plan.estimator, LeastSquares))
+
+
+def _validated(encoder: Encoder, source: Source, sums: FoldSums, plan: Plan) -> Model:
+    _require_rows(sums.total)
+    estimator, estimate, validation = validate(plan.estimator, sums)
+    if plan.errors is not None and plan.folds is not None and plan.folds.number is None:
+        source = mapped(source, _without_folds, source.schema)
+    covariance = _model(encoder, estimator, estimate, plan.errors, source).covariance
+    return Model(encoder, estimator, estimate, covariance, validation=validation)
+
+
+def _without_folds(batch: Batch) -> Batch:
+    return batch._replace(keys=batch.keys[:-1])
+
+
+def validated_from_source(encoder: Encoder, source: Source, plan: Plan) -> Model:
+    return _validated(encoder, source, _fold_sums(source, plan), plan)
+
+
+def validated_from_table(draft: Design, data: Any, plan: Plan, *, drop: bool) -> Model:
+    design, source, sums = with_design(
+        draft,
+        data,
+        lambda design, source: (design, source, _fold_sums(source, plan)),
+        drop=drop,
+        again=plan.errors is not None,
+    )
+    design.warn_of_slips()
+    return _validated(FormulaEncoder(design), source, sums, plan)
+
+
 def many_from_source(encoder: Encoder, source: Source, plan: Plan) -> Many:
+    assert isinstance(plan.estimator, LeastSquares)
     if plan.window is not None:
         fits = fit_windows(encoder, source, plan.estimator, list(plan.by), plan.window)
         fits.warn_of_gaps("windows", min_rows_of(plan.window, plan.estimator, source.schema))
@@ -152,12 +187,12 @@ def _in_two_stages(measured: _Measured, estimator: LeastSquares, errors: Covaria
 
 def _model(
     encoder: Encoder,
-    estimator: LeastSquares,
+    estimator: Estimator,
     estimate: Estimate,
     errors: CovarianceEstimator | None,
     source: Source | None,
 ) -> Model:
-    _warn_of_collinearity(encoder, estimate.factor)
+    warn_of_collinearity(encoder, estimate.factor)
     return Model(encoder, estimator, estimate, _covariance(estimate, errors, source))
 
 
@@ -180,19 +215,3 @@ def _require_rows(sums: Sums) -> None:
             f"All {rows:,} rows have a missing value. Leave out the columns that are mostly missing."
         )
     raise ValueError(NO_ROWS)
-
-
-def _warn_of_collinearity(encoder: Encoder, factor: Factor) -> None:
-    sums = factor.sums
-    if factor.kept < factor.p:
-        aliased = listing(np.array(sums.schema.predictor_names, object)[factor.aliased])
-        others = "earlier columns" if encoder.effects is None else "the absorbed effects or earlier columns"
-        message = f"Aliased, as collinear with {others}, and held at 0: {aliased}."
-        if factor.intercept and encoder.intercept is None and sums.constant.any():
-            message += " If you added a column of ones yourself, pass intercept=False."
-        warn(message)
-    if suspect := factor.suspect:
-        warn(
-            "Collinear with earlier columns but for rounding, which their coefficients then fit: "
-            f"{listing(np.array(sums.schema.predictor_names, object)[suspect])}. Leave such a column out."
-        )

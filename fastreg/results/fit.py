@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from fastreg.estimators.estimate import History
+from fastreg.estimators.lasso import ElasticNet
 from fastreg.estimators.solvers.cholesky import Solver
+from fastreg.estimators.validation import CrossValidation, Path
 from fastreg.inference import hypotheses, rowwise
 from fastreg.inference.hypotheses import Columns, Contrast, Wald
 from fastreg.inference.rowwise import Influence, Interval
@@ -21,8 +23,10 @@ from fastreg.results.model import Model
 from fastreg.results.moments import Moments
 from fastreg.results.paper_tables import Tabulated
 from fastreg.results.summary import brief, summarise
+from fastreg.results.updating import updated
 from fastreg.results.versions import VERSION, upgraded
 from fastreg.sources.matching import open_precision
+from fastreg.support.checks import check_missing
 from fastreg.support.linear import frozen
 from fastreg.support.messages import warn
 from fastreg.support.records import Record
@@ -194,8 +198,28 @@ class Fit(Tabulated):
         return self._model.estimator.ridge
 
     @property
-    def solver(self) -> Solver:
+    def solver(self) -> Solver | None:
         return self._model.estimator.solver
+
+    @property
+    def alpha(self) -> float | None:
+        """The lasso's penalty."""
+        estimator = self._model.estimator
+        return estimator.penalty.alpha if isinstance(estimator, ElasticNet) else None
+
+    @property
+    def cv(self) -> CrossValidation | None:
+        """The error of held-out rows, if there were folds."""
+        model = self._model
+        return model.validation and CrossValidation(
+            *(_shaped(model, frozen(part)) for part in model.validation.cv)
+        )
+
+    @property
+    def path(self) -> Path | None:
+        """The lasso's path, if it chose its alpha."""
+        path = self._model.validation and self._model.validation.path
+        return Path(*map(frozen, path)) if path else None
 
     @property
     def converged(self) -> bool:
@@ -313,6 +337,14 @@ class Fit(Tabulated):
         source = model.encoder.observations(data, weights, weighted=model.estimate.sums.tally.weighted)
         values = rowwise.influence(source, model.statistics)
         return Influence(values[0], *(_shaped(model, part.T) for part in np.split(values[1:], 2)))
+
+    def update(self, *data: Any, weights: Any = None, missing: str | None = None) -> Fit:
+        """The exact fit to the old rows and these. Reference levels and learned constants stay as they are.
+
+        missing : by default "drop" for a formula, and "raise" for arrays.
+        """
+        drop = self.formula is not None if missing is None else check_missing(missing)
+        return Fit(updated(self._model, data, weights, drop=drop))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit as JSON, all or nothing. `fastreg.load` reads it."""

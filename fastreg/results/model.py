@@ -6,9 +6,11 @@ from functools import cached_property
 
 from fastreg.data.encoder import Encoder
 from fastreg.data.schema import Schema
-from fastreg.estimators import least_squares
-from fastreg.estimators.estimate import Estimate
+from fastreg.estimators import lasso, least_squares
+from fastreg.estimators.estimate import Estimate, Estimator
+from fastreg.estimators.lasso import ElasticNet
 from fastreg.estimators.least_squares import LeastSquares
+from fastreg.estimators.validation import Validation
 from fastreg.inference.covariance import CLASSICAL, Covariance
 from fastreg.inference.first_stage import FirstStage
 from fastreg.inference.statistics import Statistics
@@ -20,20 +22,24 @@ from fastreg.support.records import Record, require
 DOUBT = (
     "These robust errors were saved by fastreg 0.1, which could get them wrong on data like this. Fit again."
 )
-_ESTIMATORS = {least_squares.NAME: LeastSquares}
+_ESTIMATORS: dict[str, type[LeastSquares | ElasticNet]] = {
+    least_squares.NAME: LeastSquares,
+    lasso.NAME: ElasticNet,
+}
 
 
 class Model:
     def __init__(
         self,
         encoder: Encoder,
-        estimator: LeastSquares,
+        estimator: Estimator,
         estimate: Estimate,
         covariance: Covariance = CLASSICAL,
         first_stage: FirstStage | None = None,
+        validation: Validation | None = None,
     ) -> None:
         self.encoder, self.estimator, self.estimate = encoder, estimator, estimate
-        self.covariance, self.first_stage = covariance, first_stage
+        self.covariance, self.first_stage, self.validation = covariance, first_stage, validation
         self.schema = estimate.sums.schema
 
     @cached_property
@@ -49,6 +55,7 @@ class Model:
             "estimate": self.estimate.to_record(),
             "covariance": self.covariance.to_record(),
             "first_stage": self.first_stage and self.first_stage.to_record(),
+            "validation": self.validation and self.validation.to_record(),
         }
 
     @classmethod
@@ -61,7 +68,12 @@ class Model:
         if covariance.doubtful:
             warn(DOUBT)
         first_stage = None if record["first_stage"] is None else FirstStage.from_record(record["first_stage"])
-        return cls(encoder, estimator, estimate, covariance, first_stage)
+        validation = (
+            None
+            if record["validation"] is None
+            else Validation.from_record(record["validation"], *sums.schema[:2])
+        )
+        return cls(encoder, estimator, estimate, covariance, first_stage, validation)
 
 
 def sums_record(encoder: Encoder, sums: Sums) -> Record:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from fastreg.data.encoder import Encoder
 from fastreg.results.model import read_sums, sums_record
 from fastreg.results.versions import VERSION, upgraded
+from fastreg.sources.encoders import ArrayEncoder
 from fastreg.sums.sums import Sums
+from fastreg.support.messages import suggestion
 from fastreg.support.records import Record
 
 
@@ -57,6 +61,35 @@ class Moments:
         """Either "extended", if every row was summed in double-double, or "float64"."""
         return "extended" if self._sums.extended else "float64"
 
+    def select(self, names: Sequence[str]) -> Moments:
+        """Those of these predictors, in this order. A formula's term stands for all of its columns.
+
+        The result has no formula: its fit predicts from columns of these names.
+        """
+        self._encoder.require_plain_sums()
+        if self._encoder.offsets:
+            raise ValueError(
+                "select cannot keep a formula's offset. Take it from the response, as in I(y - z) ~ x."
+            )
+        sums, known, places = self._sums, self.names, list[int]()
+        for name in [names] if isinstance(names, str) else names:
+            own = (
+                [known.index(name)]
+                if name in known
+                else [j for j, term in enumerate(sums.schema.terms or ()) if term == name]
+            )
+            if not own:
+                raise ValueError(f"There is no predictor {name!r}. {suggestion(name, known)}")
+            places += own
+        if len(set(places)) < len(places):
+            raise ValueError("names has a predictor twice. Give each once.")
+        chosen = sums.select(places, list(range(len(known), len(known) + sums.schema.k)))
+        if chosen is not sums:
+            chosen.schema = chosen.schema._replace(names=tuple(known[j] for j in places))
+        return Moments(
+            ArrayEncoder(chosen.schema, False if self._encoder.intercept is False else None), chosen
+        )
+
     def __repr__(self) -> str:
         return f"Moments(nobs={self.nobs}, predictors={self._sums.schema.p}, responses={self._sums.schema.k})"
 
@@ -65,6 +98,7 @@ class Moments:
             return NotImplemented
         self._encoder.require_plain_sums()
         other._encoder.require_plain_sums()
+        self._encoder.require_alike(other._encoder)
         schema = self._sums.schema.shared_with(other._sums.schema)
         return Moments(self._encoder.shared_with(other._encoder, schema), self._sums + other._sums)
 

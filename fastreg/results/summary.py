@@ -86,6 +86,12 @@ def _notes(model: Model) -> list[str]:
     if model.covariance.roots is not None:
         notes += [f"Standard errors: {model.covariance.label}", *_robust_notes(model.statistics)]
     notes += model.estimator.notes(estimate)
+    if model.validation is not None:
+        cv = model.validation.cv
+        errors = ", ".join(
+            f"{number(mse)} (s.e. {number(error)})" for mse, error in zip(cv.mse, cv.stderr, strict=True)
+        )
+        notes.append(f"Cross-validated mean squared error over {len(cv.by_fold)} folds: {errors}")
     if estimate.obstacle:
         notes.append(f"There are no standard errors or tests, because {estimate.obstacle}.")
     elif not estimate.solution.residual_norm.all():

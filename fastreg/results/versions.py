@@ -33,7 +33,10 @@ def require_known(version: object, where: str) -> None:
 
 def _from_format_2(old: Record) -> Record:
     design = old["encoder"]["design"]
-    return old | {"encoder": old["encoder"] | {"design": design and design | _NEW_IN_DESIGN}}
+    return old | {
+        "encoder": old["encoder"] | {"design": design and design | _NEW_IN_DESIGN, "intercept": None},
+        "validation": None,
+    }
 
 
 def _from_format_1(old: Record) -> Record:

@@ -22,3 +22,10 @@ def check_count(name: str, value: object) -> int:
     return int(
         check_number(name, value, lambda number: number >= 1 and number % 1 == 0, "a positive whole number")
     )
+
+
+def check_missing(missing: object) -> bool:
+    """Whether incomplete rows are dropped."""
+    if missing not in ("raise", "drop"):
+        raise ValueError(f'missing is {missing!r}. Use "raise" or "drop".')
+    return missing == "drop"
