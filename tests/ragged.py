@@ -17,6 +17,7 @@ from fastreg.kernels import (
     by_key,
     cholesky,
     effects,
+    folds,
     gather,
     gram,
     groups,
@@ -52,6 +53,7 @@ UNCHECKED = [
     (effects, "subtract_through", "out"),
     (effects, "mix", "target"),
     (effects, "dot_columns", "out"),
+    (folds, "take_rows", ""),
     (gather, "gather", "work rows"),
     (groups, "add_rows", "rows table"),
     (groups, "add_runs", "rows table"),
@@ -183,6 +185,9 @@ def check_many(n, p, k, rng):
     X, codes = fenced(values, rng.choice(["C", "F"]), rng.integers(2)), np.arange(n) * 2 // n
     codes = rng.permutation(codes) if rng.integers(2) else codes
     A, B = np.c_[np.ones(n), values] * np.sqrt(w)[:, None], Y * np.sqrt(w)[:, None]
+    narrow = fenced((values * 30).astype(rng.choice(["i1", "i2", "f4", "f8"])), rng.choice(["C", "F"]), 1)
+    lasso = fastreg.fit(narrow, Y[:, 0], weights=w, folds=3, penalty=fastreg.Lasso(0))
+    assert_allclose(lasso.params, fastreg.fit(narrow, Y[:, 0], weights=w).params, atol=1e-9)
     by_group = fastreg.fit(X, Y, weights=w, by=codes, se="HC3").params
     for rows_used, params in [
         (codes == 1, by_group[1]),

@@ -68,7 +68,12 @@ PANEL = {
     "instruments": (lambda: lm("y ~ x | gb ~ g + t", MORE, se=fastreg.NeweyWest(2)), MORE),
     "absorbed instruments": (lambda: lm("y ~ 1 | g | x ~ t + gb", MORE), MORE),
 }
-BY_VERSION = {1: SAMPLES, 2: SAMPLES | PANEL, 3: SAMPLES | PANEL}
+CHOSEN = {
+    "lasso": (lambda: lm("y ~ x + t + g", TABLE, penalty=fastreg.Lasso(l1_ratio=0.5), weights="w"), TABLE),
+    "folds": (lambda: fit(X, Y, folds=4, cluster=TABLE["site"]), X),
+    "selected": (lambda: fastreg.solve(lm("y ~ 0 + x + t", TABLE).moments.select(["t"])), TABLE),
+}
+BY_VERSION = {1: SAMPLES, 2: SAMPLES | PANEL, 3: SAMPLES | PANEL | CHOSEN}
 GROUPS = {
     "groups": (lambda: lm("cbind(y, t) ~ x + rare", MORE, weights="w", by=["g", "on"], se="HC1"), MORE),
     "huge groups": (lambda: lm("y ~ I(x * 1e200)", MORE, by="site", ridge=1.0), MORE),
@@ -89,6 +94,8 @@ def results_of(fit, new):
         values |= {f"effects of {key}": table["effect"] for key, table in effects.items()}
     else:
         values["limits"] = fit.predict_interval(new, weights=2.0).upper
+    if cv := fit.cv:
+        values |= {"folds": cv.by_fold, "path": fit.path.cv_mse if fit.path else []}
     if first_stage := fit.first_stage:
         values["first stage"] = first_stage["f"]
     values |= {

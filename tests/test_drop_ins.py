@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastreg
-from fastreg.sklearn import LinearRegression, Ridge
+from fastreg.sklearn import ElasticNet, ElasticNetCV, Lasso, LassoCV, LinearRegression, Ridge, RidgeCV
 from tests.exact import conditioned, problem
 
 
@@ -81,7 +81,9 @@ def test_lstsq_raises_as_numpy_does():
     assert np.isnan(fastreg.lstsq(a, a[:, 0] * np.nan)[0]).all()
 
 
-@parametrize_with_checks([LinearRegression(), Ridge()])
+@parametrize_with_checks(
+    [LinearRegression(), Ridge(), RidgeCV(cv=3), Lasso(), ElasticNet(), LassoCV(), ElasticNetCV()]
+)
 @pytest.mark.filterwarnings("ignore")
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
