@@ -34,9 +34,16 @@ def of_tokens(tokens: np.ndarray, count: int, folds: np.ndarray) -> None:
 
 @emitted()
 def _take_values(
-    code: Code, source: Value, step: Value, size: Value, rows: Pointer, count: Value, target: Value
+    code: Code,
+    source: Value,
+    step: Value,
+    size: Value,
+    rows: Pointer,
+    count: Value,
+    target: Value,
+    later: Value,
 ) -> None:
-    """Copy `size` bytes from each of these rows, to follow each other."""
+    """Copy `size` bytes from each of these rows, to follow each other. Also prefetch from `later` on."""
     origin, out = code.at(source), code.at(target)
 
     def copy_rows(element: ir.Type, width: int, lanes: int) -> None:
@@ -44,10 +51,13 @@ def _take_values(
             row, own = origin.skip((rows + r).integer() * step), out.skip(r * size)
             last = size - width * (lanes or 1)
             with code.loop(0, last, width * (lanes or 1)) as at:
+                code.at(later).skip(r * step + at).prefetch()
                 own.skip(at).store(row.skip(at).load(lanes, element))
+            code.at(later).skip(r * step + last).prefetch()
             own.skip(last).store(row.skip(last).load(lanes, element))
 
     with code.when(size.equals(8)), code.loop(0, count) as r:
+        code.at(later).skip(r * step).prefetch()
         (out + r).store(origin.skip((rows + r).integer() * step).integer())
     for least, most, element, width, lanes in (
         (1, 4, I8, 1, 0),
@@ -82,4 +92,5 @@ def take_rows(blocks: int, order: np.ndarray, bounds: np.ndarray, copies: int, h
                         min(height, bounds[fold + 1] - first),
                         target + j * target_across + first * size,
                     )
-                    _take_values(source + j * across, down, size, order[first:], count, out)
+                    start, ahead = source + j * across, (top + height) * (len(bounds) - 1) + fold * height
+                    _take_values(start, down, size, order[first:], count, out, start + ahead * down)

@@ -8,8 +8,8 @@ import numpy as np
 from fastreg.kernels.simd.policy import LANES, helper, kernel
 from fastreg.kernels.simd.prefetch import LINE, fetch_line
 from fastreg.kernels.stacks import (
+    APART,
     HEAVIER,
-    NO_DECAY,
     ORIGIN,
     QUEUE,
     ROW,
@@ -72,7 +72,7 @@ def add_rows(
                     fetch_line(flat, 8 * later * size + offset)
             if weight > HEAVIER * flat[np.uint64(group)]:
                 if flat[group + q]:
-                    add_queued(adder, queued, shape, values, flat, flat, NO_DECAY)
+                    add_queued(adder, queued, shape, values, flat, flat, APART)
                     queued = 0
                     _change_origin(flat[group : group + size], values[row:], shape, adder.scratch)
                 copy_values(flat[group:], values[row:], q)
@@ -82,9 +82,9 @@ def add_rows(
             queue[SOURCE, slot] = queue[TARGET, slot] = group + head
             queued += 1
             if queued == most:
-                add_queued(adder, queued, shape, values, flat, flat, NO_DECAY)
+                add_queued(adder, queued, shape, values, flat, flat, APART)
                 queued = 0
-    add_queued(adder, queued, shape, values, flat, flat, NO_DECAY)
+    add_queued(adder, queued, shape, values, flat, flat, APART)
 
 
 @kernel

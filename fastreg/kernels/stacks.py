@@ -30,6 +30,7 @@ ROW, ORIGIN, SOURCE, TARGET = range(4)  # the rows of a queue
 WASTE = 0  # the record that pads a queue to whole vectors
 HEAVIER = 2.0**10  # a row with so many times the origin's weight becomes the origin
 NO_DECAY = 1.0, 0.0
+APART = 2.0, 0.0  # in place of a decay: there is none, and a row's source need not be the last one's target
 PLANES = 4  # vectors of scratch for each column
 
 
@@ -141,8 +142,9 @@ def _add_vectors(
         load_columns(code, lanes_of(origins, queue + ORIGIN * QUEUE + top), q, products.planes[1])
         own = lanes_of(rows, queue + ROW * QUEUE + top)
         products.load(own, products.planes[1].__getitem__, (discounts + top).load(LANES))
-        for decays in (False, True):
-            with code.when(decay[0] < 1 if decays else decay[0].equals(1)), code.loop(0, entries, LANES) as e:
+        kinds = {"apart": decay[0].equals(APART[0]), "chained": decay[0].equals(1), "decaying": decay[0] < 1}
+        for kind, applies in kinds.items():
+            with code.when(applies), code.loop(0, entries, LANES) as e:
                 by_entry = [products.of_entry(e + c) for c in range(LANES)]
                 by_row = zip(*(transposed(list(parts)) for parts in zip(*by_entry, strict=True)), strict=True)
                 for lane, more in enumerate(by_row):
@@ -150,13 +152,14 @@ def _add_vectors(
                         table + (queue + which * QUEUE + top + lane).integer() + e
                         for which in (SOURCE, TARGET)
                     )
-                    old = source.load(LANES), (source + entries).load(LANES)
-                    if decays:
+                    if kind == "apart" or not lane:  # in a chain, the source is still in registers
+                        old = source.load(LANES), (source + entries).load(LANES)
+                    if kind == "decaying":
                         old = rough_product(old, (zero.like(decay[0]), zero.like(decay[1])))
                     total, lost = two_sum(old[0], more[0])
-                    total, lost = normalise(total, lost + (old[1] + more[1]))
-                    target.store(total)
-                    (target + entries).store(lost)
+                    old = normalise(total, lost + (old[1] + more[1]))
+                    target.store(old[0])
+                    (target + entries).store(old[1])
 
 
 @helper

@@ -32,7 +32,6 @@ _EMPTY, _MOVED, _AFTER = 1, 2, 3
 SPARE_RECORDS = 3
 GROUP, ANCHOR, LATEST, COUNT, BLOCK, LAST = range(6)  # what `advance` carries from call to call
 STATE = 6
-_ORIGIN_FADES = 3  # times as fast as the weights, so that it stays near a drifting mean
 
 
 class Series(NamedTuple):
@@ -103,7 +102,8 @@ def _extend(
     """Queue row t, to make the record link[1] from link[0]. Returns the queue's length."""
     source, target, row = np.uint64(link[0]), np.uint64(link[1]), _place(series, t) * series.width
     weight, origin = series.rows[np.uint64(row)] * discount, records.origins[source]
-    heaviest = records.heaviest[source] * decay[0] ** _ORIGIN_FADES
+    # It fades three times as fast as the weights, so that the origin stays near a drifting mean.
+    heaviest = records.heaviest[source] * (decay[0] * decay[0] * decay[0])
     if weight > HEAVIER * heaviest:
         add_queued(adder, queued, shape, series.rows, series.rows, records.table, decay)
         _begin_moved(row, records, shape)

@@ -23,7 +23,7 @@ from fastreg.sums.sums import Sums
 from fastreg.support.threads import fold_all
 
 MAX_FOLDS = 10_000
-_BATCH_VALUES = (1 << 20, 1 << 21)  # bench/test_lasso.py
+_BATCH_VALUES = (1 << 20, 1 << 20)  # bench/test_lasso.py
 _SHARED_VALUES = 1 << 13  # of the rows that are dealt together, in L2
 _Measure = Callable[[Batch], Partial]
 
