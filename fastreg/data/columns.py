@@ -113,9 +113,9 @@ def logical(values: np.ndarray, missing: np.ndarray) -> Column:
     return Labels(np.where(missing, MISSING_CODE, values), LOGICAL_LEVELS) if missing.any() else values
 
 
-def zoned(times: np.ndarray) -> np.ndarray:
-    """Times in UTC, marked as having come with a time zone."""
-    return times.view(np.dtype(times.dtype.str, metadata={"zoned": True}))
+def zoned(times: np.ndarray, zone: datetime.tzinfo | str = "UTC") -> np.ndarray:
+    """Times in UTC, marked with the time zone that they came with."""
+    return times.view(np.dtype(times.dtype.str, metadata={"zone": zone}))
 
 
 def with_gaps(filled: np.ndarray, missing: np.ndarray) -> Column:
@@ -257,7 +257,7 @@ def decode(codes: np.ndarray, values: list[Any], subject: str) -> Column:
             for time in present
         ]
         times = labels.lookup(utc, "NaT", "M8[us]")
-        return zoned(times) if present[0].tzinfo else times
+        return zoned(times, zone) if (zone := present[0].tzinfo) else times
     if all_are(datetime.date):
         return labels.lookup(present, "NaT", "M8[D]")
     if all_are(datetime.timedelta):

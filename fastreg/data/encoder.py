@@ -34,6 +34,9 @@ class Encoder(Protocol):
     def formula(self) -> str | None: ...
 
     @property
+    def subset(self) -> str | None: ...
+
+    @property
     def intercept(self) -> bool | None:
         """Whether the model has one, or None if that is for the caller to say."""
 
@@ -48,8 +51,11 @@ class Encoder(Protocol):
     def is_a_curve(self) -> bool:
         """Whether the predictors are numbers made from one of the user's columns."""
 
-    def predictors(self, new: Any, keys: Mapping[str, Any] | None = None) -> Source:
-        """New rows, with no responses. `keys` are their groups, unless a formula names those."""
+    def predictors(self, new: Any, keys: Mapping[str, Any] | None = None, *, fitted: bool = False) -> Source:
+        """New rows, with no responses. `keys` are their groups, unless a formula names those.
+
+        fitted : whether they are the fitted data, of which only a subset may count.
+        """
 
     def explain_gaps(self, new: Any) -> None:
         """Warn if some of these rows are complete, and yet cannot be encoded."""
@@ -67,8 +73,11 @@ class Encoder(Protocol):
     ) -> Source:
         """The fitted data again, as `Fit.residuals` takes it. If `weighted`, the weights must come too."""
 
-    def file_pieces(self, path: str, *, weighted: bool) -> Iterator[tuple[object, object]]:
-        """A file as runs of new rows, each with its weights if they are wanted and it has them."""
+    def file_pieces(self, path: Any, *, weighted: bool, also: list[str]) -> Iterator[tuple[Any, object]]:
+        """A file as runs of new rows, each with its weights if they are wanted and it has them.
+
+        also : more columns for the runs to have.
+        """
 
     def inputs(self) -> dict[str, str]:
         """The user's columns that act as numbers, with their kinds. Plots draw against these."""
@@ -76,8 +85,24 @@ class Encoder(Protocol):
     def input_rows(self, data: tuple[Any, ...], name: str) -> tuple[Source, int]:
         """A source that has this input among its predictors, and its place there."""
 
-    def sweep(self, data: tuple[Any, ...], name: str, grid: np.ndarray, means: np.ndarray) -> np.ndarray:
-        """A row of predictors for each value of one input, with the other inputs averaged out."""
+    def sweep(
+        self,
+        data: tuple[Any, ...],
+        name: str,
+        grid: np.ndarray,
+        means: np.ndarray,
+        held: tuple[str, int] | None = None,
+    ) -> np.ndarray:
+        """A row of predictors for each value of one input, with the other inputs averaged out.
+
+        held : one of `factors`, and the level to hold it at.
+        """
+
+    def tolerant(self) -> Encoder:
+        """One to which a level that the fit never saw is missing."""
+
+    def factors(self) -> dict[str, list[str]]:
+        """In the order of a batch's `levels`. One that a plot cannot hold at a level has none listed."""
 
     def ungrouped(self) -> Encoder:
         """For one group's fit, which takes any rows."""

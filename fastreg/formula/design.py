@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -18,10 +19,11 @@ from fastreg.data.sparse import layout_of
 from fastreg.formula.encoding import encode_chunk
 from fastreg.formula.errors import too_wide
 from fastreg.formula.evaluate import Scope
-from fastreg.formula.functions import bind, class_of
+from fastreg.formula.functions import SWITCHES, bind, class_of
+from fastreg.formula.functions.base import Function
 from fastreg.formula.multiples import Multiple, find_multiples
 from fastreg.formula.naming import Variable, column_names, distinct
-from fastreg.formula.syntax import Call, Name, deparse, names_in
+from fastreg.formula.syntax import CONSTANTS, Call, Name, Node, deparse, names_in, parse_expression
 from fastreg.formula.terms import Terms
 from fastreg.support.messages import warn
 
@@ -50,6 +52,16 @@ class Design:
     cautions: tuple[str, ...] = field(default=(), compare=False)  # for whoever fits it, so never saved
     with_instruments: bool = False  # only while it is fitted, as the last of the predictors
     by: list[str] = field(default_factory=list)  # the columns that make groups
+    subset: str | None = None
+    expressions: list[str] = field(
+        default_factory=list
+    )  # of `weights` and `subset`, those that name no column
+    constants: list[str] = field(default_factory=list)  # the names, such as pi, that are not columns
+    as_in_format_2: bool = False  # see Terms
+    unseen_is_missing: bool = field(default=False, compare=False)  # for one call of `predict`
+    held: tuple[str, int] | None = field(
+        default=None, compare=False
+    )  # for a plot: a factor, and all rows' level
     folds: str | None = field(default=None, compare=False)  # the last of the keys, only while it is fitted
 
     def to_record(self) -> dict[str, object]:
@@ -60,6 +72,10 @@ class Design:
             "weights": self.weights,
             "keys": list(self.keys),
             "by": list(self.by),
+            "subset": self.subset,
+            "expressions": list(self.expressions),
+            "constants": list(self.constants),
+            "as_in_format_2": self.as_in_format_2,
             "kinds": dict(self.kinds),
             "learned": {call: list(constants) for call, constants in self.learned.items()},
             "levels": {factor: list(levels) for factor, levels in self.levels.items()},
@@ -73,32 +89,21 @@ class Design:
         for name, is_sound in _RECORD_CHECKS.items():
             if not is_sound(record[name]):
                 raise ValueError(f"wrong {name} in the design")
-        design = cls(
-            formula=record["formula"],
-            dot=record["dot"],
-            weights=record["weights"],
-            keys=record["keys"],
-            by=record["by"],
-            kinds=record["kinds"],
-            learned=record["learned"],
-            levels=record["levels"],
-        )
-        for call, function in design.terms.learners().items():
+        design = cls(**record)
+        for call, function in design.learners().items():
             if call not in design.learned or not function.accepts(design.learned[call]):
                 raise ValueError(f"wrong constants for {call} in the design")
         return design
 
     def for_columns(self, names: list[str]) -> Design:
         """A copy that has learned nothing, in which a dot stands for the table's other columns."""
-        terms = self.terms
-        if terms.dotted:
-            terms = Terms(
-                self.formula,
-                [name for name in names if name not in (*self.by, self.folds)],
-                with_instruments=self.with_instruments,
-            )
-        design = replace(self, dot=terms.dot, learned={})
-        design.terms = terms  # spares parsing the formula again
+        known, terms = set(names), self.terms
+        expressions = [text for text in (self.weights, self.subset) if text is not None and text not in known]
+        constants = [name for name in self.possible_columns() if name in CONSTANTS and name not in known]
+        design = replace(self, learned={}, expressions=expressions, constants=constants)
+        if terms.dotted or constants:
+            terms = design.terms_with([name for name in names if name not in (*self.by, self.folds)])
+        design.dot, design.terms = terms.dot, terms  # spares parsing the formula again
         return design
 
     def completed(self, kinds: dict[str, str], levels: dict[str, list[str]], cautions: list[str]) -> Design:
@@ -108,7 +113,7 @@ class Design:
         return design
 
     def without_instruments(self) -> Design:
-        terms = Terms(self.formula, self.dot)
+        terms = replace(self, with_instruments=False).terms
         levels = {name: levels for name, levels in self.levels.items() if name in terms.variable_names}
         return replace(self, levels=levels, with_instruments=False)
 
@@ -123,7 +128,60 @@ class Design:
 
     @cached_property
     def terms(self) -> Terms:
-        return Terms(self.formula, self.dot, with_instruments=self.with_instruments)
+        return self.terms_with(self.dot)
+
+    def terms_with(self, others: list[str]) -> Terms:
+        """`others` are the columns that a dot may stand for."""
+        return Terms(
+            self.formula,
+            others,
+            with_instruments=self.with_instruments,
+            constants=self.constants,
+            as_in_format_2=self.as_in_format_2,
+        )
+
+    def _node(self, argument: str, text: str) -> Node:
+        if text not in self.expressions:
+            return Name(text)
+        try:
+            return parse_expression(text, SWITCHES, self.constants)
+        except ValueError as error:
+            problem = str(error).removeprefix("formula")
+            raise ValueError(
+                f"{argument}={text!r} names no column, and as an expression it{problem}"
+            ) from None
+
+    @cached_property
+    def extras(self) -> dict[str, Node]:
+        """The weights and the subset, if they were given."""
+        given = {"weights": self.weights, "subset": self.subset}
+        return {name: self._node(name, text) for name, text in given.items() if text is not None}
+
+    @property
+    def subset_columns(self) -> list[str]:
+        return names_in(self.extras["subset"]) if self.subset is not None else []
+
+    def possible_columns(self) -> list[str]:
+        """All the names that may be columns, before the table is known."""
+        names = [*self.terms.mentioned, *self.keys, *self.by]
+        for text in filter(None, (self.weights, self.subset)):
+            names.append(text)
+            with suppress(ValueError):
+                names += names_in(parse_expression(text, SWITCHES))
+        return list(dict.fromkeys(names))
+
+    def learners(self) -> dict[str, Function]:
+        return self.terms.learners(*self.extras.values())
+
+    def kept_rows(self, chunk: Chunk) -> np.ndarray:
+        """Those where the subset is true. As in R, it is not where it is missing."""
+        scope, node = self.scope(chunk), self.extras["subset"]
+        value = scope.variable(node)
+        if kind_of(value) not in ("logical", None):
+            raise TypeError(
+                f'subset={self.subset!r} is not TRUE or FALSE. Compare it with a value, as in "year >= 2000".'
+            )
+        return np.flatnonzero(scope.numbers(node, value) == 1)
 
     @property
     def offsets(self) -> list[str]:
@@ -131,8 +189,8 @@ class Design:
 
     def columns(self, observed: bool) -> list[str]:
         """The columns that predictions read or, if `observed`, that fitting reads."""
-        terms, weights = self.terms, [] if self.weights is None else [Name(self.weights)]
-        observations = (*terms.responses, *weights) if observed else ()
+        terms = self.terms
+        observations = (*terms.responses, *self.extras.values()) if observed else ()
         return names_in(
             *terms.variables, *terms.offsets, *observations, *map(Name, self.key_columns(observed))
         )
@@ -249,7 +307,7 @@ class Design:
 
     def observations(self, scope: Scope) -> tuple[tuple[np.ndarray, ...], np.ndarray | None]:
         """The responses and the weights."""
-        weights = None if self.weights is None else scope.numbers(Name(self.weights))
+        weights = None if self.weights is None else scope.numbers(self.extras["weights"])
         return tuple(map(scope.numbers, self.terms.responses)), weights
 
     def encode(self, chunk: Chunk, observed: bool, drop: bool) -> Batch:
@@ -275,6 +333,10 @@ _RECORD_CHECKS: dict[str, Callable[[object], bool]] = {
     "weights": lambda value: isinstance(value, str | None),
     "keys": lambda value: _is_list_of(str, value),
     "by": lambda value: _is_list_of(str, value),
+    "subset": lambda value: isinstance(value, str | None),
+    "expressions": lambda value: _is_list_of(str, value),
+    "constants": lambda value: isinstance(value, list) and all(name in tuple(CONSTANTS) for name in value),
+    "as_in_format_2": lambda value: isinstance(value, bool),
     "kinds": lambda value: _is_dict_of(lambda kind: isinstance(kind, str) and kind in KINDS, value),
     "learned": lambda value: _is_dict_of(lambda constants: _is_list_of(float, constants), value),
     "levels": lambda value: _is_dict_of(_are_levels, value),

@@ -9,6 +9,7 @@ import numpy as np
 
 from fastreg.data.batch import Batch, with_keys
 from fastreg.data.columns import (
+    MISSING_CODE,
     Chunk,
     Column,
     Labels,
@@ -71,10 +72,14 @@ def complete_rows(columns: Sequence[Column | None], rows: int) -> np.ndarray:
 
 def _codes(design: Design, name: str, value: Column, needed: list[Column | None], chunk: Chunk) -> np.ndarray:
     """A factor's codes. An unknown level is an error, unless its row misses something else that is needed."""
+    if design.held and design.held[0] == name:
+        return np.full(chunk.rows, design.held[1], np.int32)
     codes = design.level_keys[name].find(value)
     if codes.min(initial=0) < 0 and (unseen := codes == UNSEEN).any():
         codes[unseen] = design.level_keys[name].find(_to_15_digits(take(value, unseen)))
         unseen = codes == UNSEEN
+        if design.unseen_is_missing:
+            return np.where(unseen, MISSING_CODE, codes)
         codes[unseen] = 0  # harmless in a row that is dropped anyway
         unseen &= complete_rows(needed, chunk.rows)
         if unseen.any():
@@ -82,7 +87,8 @@ def _codes(design: Design, name: str, value: Column, needed: list[Column | None]
             raise UnseenLevelError(
                 f"{name!r} has the level {label_in_row(value, row)!r} in "
                 f"{chunk.locate(chunk.start + row)}, which the fit never saw. "
-                f"Use one of {listing(design.levels[name])}, or fit again on data that has it."
+                f"Use one of {listing(design.levels[name])}, fit again on data that has it, "
+                'or predict with unseen="nan".'
             )
     return codes
 

@@ -64,7 +64,10 @@ class Scope:
         rows: int,
         kinds: Mapping[str, str],
         learned: Mapping[str, list[float]],
+        *,
+        warns: bool = True,
     ) -> None:
+        self.warns = warns
         self.columns, self.rows, self.kinds, self.learned = columns, rows, kinds, learned
 
     def variable(self, node: Node) -> Column:
@@ -85,8 +88,10 @@ class Scope:
             return value
         return self.numbers(node, value)
 
-    def value(self, node: Node) -> Value:
-        """A column, or one value that stands for every row."""
+    def value(self, node: Node, *, quietly: bool = False) -> Value:
+        """A column, or one value that stands for every row. `quietly` is for one that may go unused."""
+        if quietly and self.warns:
+            return Scope(self.columns, self.rows, self.kinds, self.learned, warns=False).value(node)
         if isinstance(node, Name):
             return self.columns[node.name]
         if isinstance(node, Literal):
@@ -94,7 +99,7 @@ class Scope:
         invalid: list[str] = []
         with np.errstate(all="ignore", invalid="call", call=lambda problem, _: invalid.append(problem)):
             value = self._chain(node) if isinstance(node, Chain) else self._call(node)
-        if invalid and isinstance(value, np.ndarray) and value.dtype.kind == "f":
+        if invalid and self.warns and isinstance(value, np.ndarray) and value.dtype.kind == "f":
             warn(f"{deparse(node)} is undefined in some rows, which count as missing.")
         return value
 

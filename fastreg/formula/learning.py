@@ -23,7 +23,7 @@ class Scan(Protocol):
 
 def learn_constants(design: Design, scan: Scan) -> None:
     """Fill in `design.learned`. As in R, all rows count, whatever other columns they miss."""
-    waiting = design.terms.learners()
+    waiting = design.learners()
     while waiting:
         innermost = [function for function in waiting.values() if not _depends_on(function, waiting)]
         _learn_together(design, scan, innermost)

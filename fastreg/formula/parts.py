@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from typing import NamedTuple
 
 from fastreg.formula.functions import SWITCHES
@@ -18,8 +19,8 @@ class Parts(NamedTuple):
     instruments: Node | None = None
 
 
-def split_formula(formula: str) -> Parts:
-    left, right, instruments = parse(formula, SWITCHES)
+def split_formula(formula: str, constants: Container[str] = ()) -> Parts:
+    left, right, instruments = parse(formula, SWITCHES, constants)
     exogenous, *rest = _operands(right, "|")
     if instruments is not None and (not rest or len(_operands(instruments, "|")) > 1):
         raise ValueError(

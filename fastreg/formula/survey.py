@@ -36,7 +36,7 @@ class _Survey:
     gaps: Counter[str] | None = None  # counted only if there is no complete row
 
 
-def with_levels(design: Design, scan: Scan) -> Design:
+def with_levels(design: Design, scan: Scan, *, is_sample: bool = False) -> Design:
     """The design with its kinds and levels. As in R, a level found only in dropped rows is no level."""
     terms, columns = design.terms, design.columns(observed=True)
     nodes = dict(zip(terms.variable_names, terms.variables, strict=True))
@@ -49,15 +49,19 @@ def with_levels(design: Design, scan: Scan) -> Design:
             if complaint:
                 raise ValueError(complaint) from None
         raise too_wide(name) from None
+    if design.subset is not None and not survey.rows:
+        raise TooFewValuesError(
+            f"subset={design.subset!r} is true in no row. Check its values' spelling and range."
+        )
     empty = [name for name in columns if name not in survey.kinds]
-    if empty or survey.gaps is not None:
+    if survey.gaps is not None or (empty and is_sample):
         raise no_complete_row(survey.rows, empty, survey.gaps or Counter())
     for name in {*design.keys, *design.by} - {
         *names_in(*terms.variables, *terms.responses),
         *terms.key_columns,
-        design.weights,
+        *names_in(*design.extras.values()),
     }:
-        del survey.kinds[name]  # any labels will do
+        survey.kinds.pop(name, None)  # any labels will do
     cautions = list(terms.cautions)
     for name, found in survey.factors.items():
         if is_mostly_numerals(nodes[name], found):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ MAX_LENGTH = 200_000  # characters
 MAX_DEPTH = 40  # of parentheses, calls and signs
 Scalar = float | str | bool
 Constant = Scalar | list[Scalar]
+CONSTANTS = {"pi": math.pi, "Inf": math.inf, "NA": math.nan}  # unless a column has the name
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Name:
 @dataclass(frozen=True)
 class Literal:
     value: Scalar
+    name: str | None = None  # of one of CONSTANTS
 
 
 @dataclass(frozen=True)
@@ -78,8 +81,8 @@ class _Token(NamedTuple):
 
 
 class _Parser:
-    def __init__(self, text: str, switches: Container[str]) -> None:
-        self.text, self.switches, self.at = text, switches, 0
+    def __init__(self, text: str, switches: Container[str], constants: Container[str]) -> None:
+        self.text, self.switches, self.constants, self.at = text, switches, constants, 0
         self.tokens: list[_Token] = []
         for match in _TOKEN.finditer(text):
             if match.lastgroup != "space":
@@ -140,6 +143,8 @@ class _Parser:
             return Call("(", (inner,)) if self.accept(")") else self.fail("')'")
         if self.accept("("):
             return self.call(token, depth)
+        if token in self.constants:
+            return Literal(CONSTANTS[token], token)
         return Literal(_TRUTH[token]) if token in _TRUTH else Name(token)
 
     def call(self, function: str, depth: int) -> Call:
@@ -159,7 +164,9 @@ class _Parser:
         return Call(function, tuple(arguments), tuple(keywords))
 
 
-def parse(formula: str, switches: Container[str]) -> tuple[Node, Node, Node | None]:
+def parse(
+    formula: str, switches: Container[str], constants: Container[str] = ()
+) -> tuple[Node, Node, Node | None]:
     """The two sides of the tilde, and what follows a second one.
 
     T and F name columns, except after a keyword in `switches`.
@@ -168,7 +175,7 @@ def parse(formula: str, switches: Container[str]) -> tuple[Node, Node, Node | No
         raise TypeError(f'formula is a {type(formula).__name__}. Pass text first, as in lm("y ~ x", data).')
     if len(formula) > MAX_LENGTH:
         raise ValueError(f"formula is longer than {MAX_LENGTH:,} characters. Use . for all other columns.")
-    parser = _Parser(formula, switches)
+    parser = _Parser(formula, switches, constants)
     if parser.next == "~" or "~" not in formula:
         raise ValueError(f'formula {formula[:60]!r} needs a response and a tilde, as in "y ~ x".')
     left = parser.expression(1, 0)
@@ -177,6 +184,12 @@ def parse(formula: str, switches: Container[str]) -> tuple[Node, Node, Node | No
     right = parser.expression(1, 0)
     instruments = parser.expression(1, 0) if parser.accept("~") else None
     return (left, right, instruments) if parser.next == "" else parser.fail("an operator such as '+'")
+
+
+def parse_expression(text: str, switches: Container[str], constants: Container[str] = ()) -> Node:
+    parser = _Parser(text[: MAX_LENGTH + 1], switches, constants)
+    node = parser.expression(1, 0)
+    return node if parser.next == "" and len(text) <= MAX_LENGTH else parser.fail("an operator such as '&'")
 
 
 def _quote(text: str, mark: str) -> str:
@@ -188,7 +201,7 @@ def deparse(node: Node) -> str:
         is_plain = _PLAIN_NAME.fullmatch(node.name) and node.name not in _TRUTH
         return node.name if is_plain else _quote(node.name, "`")
     if isinstance(node, Literal) and isinstance(node.value, float):
-        return number_text(node.value)
+        return node.name or number_text(node.value)
     if isinstance(node, Literal):
         return _quote(node.value, '"') if isinstance(node.value, str) else label_text(node.value)
     if isinstance(node, Chain):

@@ -52,10 +52,20 @@ class Terms:
     """A formula, expanded. `others` are the columns that a dot may stand for.
 
     `cautions` has a message for each way in which it is valid, but probably not what was meant.
+    constants : the names, such as pi, that are not columns.
+    as_in_format_2 : for a model saved then, when y ~ y*a and a subtracted offset differed from R.
     """
 
-    def __init__(self, formula: str, others: Sequence[str], *, with_instruments: bool = False) -> None:
-        left, right, self.absorbed, endogenous, instruments = split_formula(formula)
+    def __init__(
+        self,
+        formula: str,
+        others: Sequence[str],
+        *,
+        with_instruments: bool = False,
+        constants: Sequence[str] = (),
+        as_in_format_2: bool = False,
+    ) -> None:
+        left, right, self.absorbed, endogenous, instruments = split_formula(formula, constants)
         extra = [] if endogenous is None or instruments is None else [endogenous, instruments]
         self.key_columns = [column for columns in self.absorbed.values() for column in columns]
         named = _responses(left)
@@ -72,6 +82,10 @@ class Terms:
         self._nodes: list[Node] = []
         self._pairs = 0
         self._self_crossed: dict[str, str] = {}  # as written, and as it was probably meant
+        self._margins: list[int] = []  # variables that count as earlier terms, though they are none
+        is_response = not as_in_format_2 and left in (node for node in walk(right) if _is_variable(node))
+        if is_response:  # as in R, it leads the name of an interaction
+            self._variable(left)
         expanded = self._expand(right, adding=True)
         # The effects stand in for an intercept, and the later parts have no say in it.
         intercept = self.intercept or bool(self.absorbed)
@@ -83,6 +97,7 @@ class Terms:
         response = self._places.get(deparse(left))
         if response is not None and frozenset([response]) in expanded:
             del expanded[frozenset([response])]
+            self._margins += [response] * is_response
             self.cautions.append(
                 f"formula has the response {deparse(left)} on the right too, where it is left out. "
                 "Remove it, or name the column that was meant."
@@ -92,7 +107,9 @@ class Terms:
         }
         if any(len(term) > 1 and term & offsets for term in expanded):
             raise ValueError("formula has an offset() inside an interaction. Add it on its own, with +.")
-        self.offsets = [self._nodes[min(term)] for term in expanded if term <= offsets]
+        # As in R, subtracting an offset does not take it away.
+        standing = [min(term) for term in expanded if term <= offsets]
+        self.offsets = [self._nodes[place] for place in (standing if as_in_format_2 else sorted(offsets))]
         kept = sorted((sorted(term) for term in expanded if not term <= offsets), key=len)
         self.exogenous = self.regressors = len(kept)  # how many of the terms are, which come first
         if later:
@@ -105,6 +122,7 @@ class Terms:
             place: index for index, place in enumerate(sorted({place for term in kept for place in term}))
         }
         self.variables = [self._nodes[place] for place in used]
+        self._margins = [used[place] for place in self._margins if place in used]
         self.variable_names = [deparse(node) for node in self.variables]
         self.terms: list[Term] = [tuple(used[place] for place in term) for term in kept]
         self.mentioned = [name for name in names_in(left, right, *extra) if name != "."] + self.key_columns
@@ -139,9 +157,9 @@ class Terms:
     def label(self, term: Term) -> str:
         return ":".join(self.variable_names[place] for place in term)
 
-    def learners(self) -> dict[str, Function]:
+    def learners(self, *more: Node) -> dict[str, Function]:
         """The calls whose values depend on all the rows, by their text."""
-        roots = (*self.variables, *self.offsets, *self.responses)
+        roots = (*self.variables, *self.offsets, *self.responses, *more)
         calls = (node for root in roots if not isinstance(root, Name) for node in walk(root))
         functions = [bind(node) for node in calls if isinstance(node, Call) and class_of(node).can_learn]
         return {function.text: function for function in functions if function.learns()}
@@ -153,6 +171,8 @@ class Terms:
         first factor of all keeps it.
         """
         containing: dict[int, set[int]] = {place: set() for place in range(len(self.variables))}
+        for place in self._margins:
+            containing[place].add(-1)
         result, first = [], not self.intercept
         for index, term in enumerate(self.terms):
             full = set()

@@ -46,21 +46,24 @@ class Function:
     expressions: ClassVar[tuple[str, ...]] = ("x",)
     options: ClassVar[Options] = {}
 
+    is_variadic: ClassVar[bool] = False  # it takes any number of expressions, and its options by name
     is_basis: ClassVar[bool] = False  # it gives a matrix, so it cannot be part of an expression
     makes_factor: ClassVar[bool] = False  # its operand may be text, and is meant as labels
     can_learn: ClassVar[bool] = False  # its values may depend on all the rows
 
     def __init__(self, call: Call) -> None:
         self.call = call
-        parameters = (*self.expressions, *self.options)
+        expressions = (
+            tuple(map(str, range(len(call.arguments) or 1))) if self.is_variadic else self.expressions
+        )
+        parameters = (*expressions, *self.options)
         given = dict(zip(parameters, call.arguments, strict=False)) | dict(call.keywords)
-        required = {*self.expressions, *(name for name, default in self.options.items() if default is ...)}
+        required = {*expressions, *(name for name, default in self.options.items() if default is ...)}
         all_matched = len(given) == len(call.arguments) + len(call.keywords)
         if not (all_matched and required <= given.keys() <= set(parameters)):
-            raise ValueError(
-                f"formula has {self.text}, but the arguments are {call.function}({', '.join(parameters)})."
-            )
-        self.operands: list[Node] = [given.pop(name) for name in self.expressions]
+            shown = ", ".join(("...", *self.options) if self.is_variadic else parameters)
+            raise ValueError(f"formula has {self.text}, but the arguments are {call.function}({shown}).")
+        self.operands: list[Node] = [given.pop(name) for name in expressions]
         self.x = self.operands[0]
         self.chosen = self.options | {name: constant(node, call) for name, node in given.items()}
 
@@ -68,6 +71,21 @@ class Function:
     def text(self) -> str:
         """The call as R prints it, under which its constants are stored."""
         return deparse(self.call)
+
+    def whole(self, option: str, least: int, most: int) -> int:
+        value = self.chosen[option]
+        if not (isinstance(value, float) and value.is_integer() and least <= value <= most):
+            raise ValueError(f"formula has {self.text}. Give a whole {option} from {least} to {most}.")
+        return int(value)
+
+    def numbers_of(self, option: str) -> list[float] | None:
+        """In rising order."""
+        value = self.chosen[option]
+        given = value if isinstance(value, list) else [value]
+        numbers = [each for each in given if isinstance(each, float) and each == each]
+        if value is not None and len(numbers) < len(given):
+            raise ValueError(f"formula has {self.text}. Give {option} as numbers, as in c(1, 2.5).")
+        return None if value is None else sorted(numbers)
 
     def apply(self, scope: Scope) -> Value:
         """The values in the scope's rows. What `learn` gave is in `scope.learned[self.text]`."""

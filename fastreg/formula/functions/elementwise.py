@@ -16,6 +16,7 @@ _UFUNCS: dict[str, np.ufunc] = {
     "-": np.negative, "+": np.positive, "as.numeric": np.positive, "offset": np.positive, "abs": np.abs,
     "sqrt": np.sqrt, "exp": np.exp, "expm1": np.expm1, "log1p": np.log1p, "log2": np.log2, "log10": np.log10,
     "sin": np.sin, "cos": np.cos, "tan": np.tan, "floor": np.floor, "ceiling": np.ceil,
+    "asinh": np.arcsinh, "sign": np.sign,
 }  # fmt: skip
 
 
@@ -62,3 +63,17 @@ class Log(Function):
         if not (isinstance(base, float) and base > 0):
             raise ValueError(f"formula has {self.text}. Give a positive number as the base.")
         return np.log(scope.floats(self.x)) / np.log(base)
+
+
+class Round(Function):
+    """To the nearer of the two candidates as floats, and to the even one in a tie, as in R."""
+
+    names = ("round",)
+    options: ClassVar[Options] = {"digits": 0.0}
+
+    def apply(self, scope: Scope) -> Value:
+        x, unit = scope.floats(self.x), 10.0 ** self.whole("digits", -300, 300)
+        steps = np.floor(x * unit)
+        down, up = steps / unit, np.ceil(x * unit) / unit
+        rounded = np.where((x - down < up - x) | ((x - down == up - x) & (steps % 2 == 0)), down, up)
+        return np.where(abs(x * unit) < 2**52, rounded, x)

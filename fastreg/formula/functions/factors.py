@@ -8,10 +8,14 @@ from fastreg.data.columns import LOGICAL_LEVELS, Labels
 from fastreg.data.key import Key, label_text
 from fastreg.formula.errors import TooFewValuesError
 from fastreg.formula.functions.base import Function, Options, Value
+from fastreg.formula.syntax import Call, Name, deparse
 from fastreg.support.messages import listing
 
 if TYPE_CHECKING:
     from fastreg.formula.evaluate import Scope
+
+
+_CODINGS = {"Sum", "Helmert", "Poly", "Diff", "sum", "helmert", "poly", "SAS"}
 
 
 class AsFactor(Function):
@@ -75,6 +79,16 @@ class Relevel(AsFactor):
 class Contrasts(AsFactor):
     names = ("C",)
     options: ClassVar[Options] = {"ref": None, "base": None}
+
+    def __init__(self, call: Call) -> None:
+        for node in call.arguments[1:]:
+            coding = node.name if isinstance(node, Name) else node.function if isinstance(node, Call) else ""
+            if coding in _CODINGS or coding.startswith("contr."):
+                raise ValueError(
+                    f"formula has {deparse(call)}, but factors have treatment contrasts only, and "
+                    f"{coding} would be another model. Use factor(), and Fit.contrast for other comparisons."
+                )
+        super().__init__(call)
 
     def reorder(self, levels: list[str]) -> list[str]:
         if self.chosen["base"] is not None:

@@ -1,4 +1,4 @@
-"""A column less its centre, over its spread."""
+"""A column's centre and spread."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class Scale(Function):
-    """Its constants are the centre and the divisor."""
+    """A column less its centre, over its spread. Its constants are the centre and the divisor."""
 
     names = ("scale",)
     options: ClassVar[Options] = {"center": True, "scale": True}
@@ -46,3 +46,21 @@ class Scale(Function):
 
     def only_changes_units(self) -> bool:
         return True
+
+
+class Summary(Function):
+    """One number for all the rows. Missing values never count, whatever `na.rm` says."""
+
+    names = ("mean", "sd")
+    options: ClassVar[Options] = {"na.rm": True}
+    can_learn = True
+
+    def learn(self) -> Learning[list[float]]:
+        x = yield from measure_powers(self.text)
+        return [x.mean if self.call.function == "mean" else x.norm / (x.rows - 1) ** 0.5]
+
+    def accepts(self, constants: list[float]) -> bool:
+        return len(constants) == 1
+
+    def apply(self, scope: Scope) -> Value:
+        return scope.learned[self.text][0]
