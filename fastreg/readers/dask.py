@@ -92,10 +92,12 @@ class DaskStream(Stream):
         parts = partitions(self._select(columns))
         return fold_tree(partial(_on_frame, fn), list(zip(count(), self.firsts or repeat(0), parts)), merge)
 
-    def placed(self, columns: list[str]) -> Stream:
+    def placed(self, columns: list[str], height: Callable[[Frame], int]) -> Stream:
         require_fixed_order(self.frame, "The frame", UNPLACED)
         placed = DaskStream(self.frame)
-        placed.firsts = list(accumulate(self.fold(columns, _height, operator.add), initial=0))
+        placed.firsts = list(
+            accumulate(self.fold(columns, partial(_listed, height), operator.add), initial=0)
+        )
         return placed
 
     def require_order(self) -> None:
@@ -110,5 +112,5 @@ def _on_frame(fn: Callable[[Frame], Result], partition: int, first: int, frame: 
     return fn(Frame(frame, partial(locate_in, partition), first))
 
 
-def _height(frame: Frame) -> list[int]:
-    return [len(frame.data)]
+def _listed(height: Callable[[Frame], int], frame: Frame) -> list[int]:
+    return [height(frame)]

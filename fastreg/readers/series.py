@@ -182,7 +182,7 @@ def _read_pandas(array: ExtensionArray, subject: str, rows: slice) -> Column:
     part = array[rows]
     kind = part.dtype.kind
     if kind == "M":
-        return zoned(np.asarray(part.tz_convert(None)))
+        return zoned(np.asarray(part.tz_convert(None)), part.tz)
     if kind == "b":
         return logical(part.to_numpy(bool, na_value=False), part.isna())
     if kind in "iuf" and hasattr(part.dtype, "numpy_dtype"):
@@ -215,7 +215,7 @@ def _read_polars(series: pl.Series, subject: str, rows: slice) -> Column:
     values = part.to_numpy()
     if values.ndim > 1 or dtype.is_nested():
         raise TypeError(f"{subject} holds {dtype}. Give each value its own column, or convert it to text.")
-    return zoned(values) if getattr(dtype, "time_zone", None) else read_array(values, subject)
+    return zoned(values, zone) if (zone := getattr(dtype, "time_zone", None)) else read_array(values, subject)
 
 
 def _read_arrow(array: pa.Array | pa.ChunkedArray, subject: str, rows: slice) -> Column:
@@ -239,7 +239,7 @@ def _read_arrow(array: pa.Array | pa.ChunkedArray, subject: str, rows: slice) ->
     elif pa.types.is_date64(part.type):
         part = part.cast(pa.date32())
     values = _to_numpy(part)
-    return zoned(values) if getattr(part.type, "tz", None) else read_array(values, subject)
+    return zoned(values, zone) if (zone := getattr(part.type, "tz", None)) else read_array(values, subject)
 
 
 def _to_numpy(array: pa.Array) -> np.ndarray:

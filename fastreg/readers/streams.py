@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from fastreg.data.source import Result
+from fastreg.readers.csv_options import Csv
 from fastreg.readers.frames import Frame
 from fastreg.readers.lazy_order import require_query_order
 from fastreg.support import threads
@@ -27,6 +28,8 @@ _LAZY_POLARS = (1, 37, 1)  # before it, a query that fails part of the way throu
 
 
 def is_path(data: object) -> bool:
+    if isinstance(data, Csv):
+        return True
     paths = data if isinstance(data, list | tuple) and data else [data]
     return all(isinstance(path, str | os.PathLike) for path in paths)
 
@@ -61,8 +64,8 @@ class Stream:
     def require_order(self) -> None:
         """Raise unless every pass gives the rows in one order, as a result for each row needs."""
 
-    def placed(self, columns: list[str]) -> Stream:
-        """The same rows, in frames that know the place of their first."""
+    def placed(self, columns: list[str], height: Callable[[Frame], int]) -> Stream:
+        """The same rows, in frames that know the place of their first. `height` counts a frame's."""
         raise NotImplementedError
 
 
@@ -77,9 +80,9 @@ class PieceStream(Stream):
     def end_pass(self) -> None:
         """Called once every piece is read, to report what no one piece could show."""
 
-    def placed(self, columns: list[str]) -> Stream:
+    def placed(self, columns: list[str], height: Callable[[Frame], int]) -> Stream:
         self.require_order()
-        return _Placed(self)
+        return _Placed(self, height)
 
     def frames(self, columns: list[str]) -> Iterator[Frame]:
         yield from map(_frame, self._with_progress(self.pieces(columns)))
@@ -126,8 +129,8 @@ def _frame(piece: Piece) -> Frame:
 class _Placed(Stream):
     """Pieces are still parsed side by side. Each then waits to hear where the one before it ended."""
 
-    def __init__(self, stream: PieceStream) -> None:
-        self.stream, self.names = stream, stream.names
+    def __init__(self, stream: PieceStream, height: Callable[[Frame], int]) -> None:
+        self.stream, self.names, self.height = stream, stream.names, height
 
     def fold(
         self, columns: list[str], fn: Callable[[Frame], Result], merge: Callable[[Result, Result], Result]
@@ -137,7 +140,7 @@ class _Placed(Stream):
         def on_piece(number: int, piece: Piece) -> Result:
             height = 0
             try:
-                height = (data := piece.read()).height
+                height = self.height(Frame(data := piece.read(), piece.locate))
             finally:  # an error must not leave later pieces waiting
                 with heard:
                     while not heard.wait_for(lambda: number in firsts, 0.1):

@@ -1,6 +1,6 @@
 """What the readers of every format share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import ModuleType
 
 from fastreg.support.optional import require
@@ -31,13 +31,17 @@ class Roles:
     numeric : must not be text.
     labels : their values are told apart, so none may be rounded.
     numerals : read as text, in which each number has its canonical spelling if they hold numbers.
+    clocks : times whose hour or day is wanted, and so are read as written, whatever their offset.
+    instants : those of them whose distance from other times matters too, and so can have no offset.
     """
 
     mentioned: set[str]
-    text: set[str]
-    numeric: set[str]
-    labels: set[str]
-    numerals: set[str]
+    text: set[str] = field(default_factory=set)
+    numeric: set[str] = field(default_factory=set)
+    labels: set[str] = field(default_factory=set)
+    numerals: set[str] = field(default_factory=set)
+    clocks: set[str] = field(default_factory=set)
+    instants: set[str] = field(default_factory=set)
 
 
 def polars() -> ModuleType:

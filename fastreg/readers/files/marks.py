@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -12,7 +13,8 @@ if TYPE_CHECKING:
 
     from fastreg.readers.files.records import Records
 
-_MAYBE_THOUSANDS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+_MAYBE_THOUSANDS = r"^[-+\x{2212}\p{Sc}\s]*[1-9]\d{0,2}[.,]\d{3}\s?\p{Sc}?$"
+_DECIMAL = r"^[-+\x{2212}\p{Sc}\s]*(\d{1,3}([%s]\d{3})+|\d*)[%s]\d+([eE][-+]?\d+|\s?\p{Sc})?$"
 
 
 def proven_mark(columns: Iterable[Series]) -> str | None:
@@ -22,7 +24,7 @@ def proven_mark(columns: Iterable[Series]) -> str | None:
     cells = polars().concat(columns)
     cells = cells.filter(cells.str.contains("[.,]")).str.strip_chars()
     cells = cells.filter(~cells.str.contains(_MAYBE_THOUSANDS))
-    points, commas = (cells.str.contains(rf"^[-+]?\d*[{mark}]\d+([eE][-+]?\d+)?$").sum() for mark in ".,")
+    points, commas = (cells.str.contains(_DECIMAL % marks).sum() for marks in ((",", "."), (".", ",")))
     if commas > points:
         return ","
     return "." if points else None
@@ -83,9 +85,12 @@ class DecimalMark:
             if self._proofs == {mark}:
                 continue
             problem = f"{locate(offset)}, column {column!r}: {value!r} is ambiguous"
-            remedy = "Save the file with no thousands separators, and with commas between its fields."
+            remedy = (
+                'Give the decimal mark, as in Csv(path, decimal="."); the other then separates thousands.'
+            )
             if self._proofs or len(guesses) > 1:
                 raise ValueError(f"{problem}, as other rows have another decimal mark. {remedy}")
+            value = re.sub(r"[^-\d.,]", "", value)
             decimal, thousands = float(value.replace(mark, ".")), int(value.replace(mark, ""))
             return f"{problem}, and was read as {decimal:g}, not {thousands}. {remedy}"
         return None

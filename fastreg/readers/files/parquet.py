@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from fastreg.readers.files.common import TOO_LONG, MixedColumnError, Roles, polars
 from fastreg.readers.files.numerals import canonical_text, exact_numbers, rounded_rows
 from fastreg.readers.files.parquet_file import ParquetFile
+from fastreg.readers.files.partitions import partition_columns
 from fastreg.readers.streams import Piece
 
 if TYPE_CHECKING:
@@ -23,25 +24,33 @@ _MOST_CATEGORIES = 1 << 16  # more are IDs, which need no order and would be slo
 class ParquetFiles:
     """Files that share column names. Values arrive as they would from the frame that was saved."""
 
-    def __init__(self, paths: list[str], roles: Roles) -> None:
+    def __init__(self, paths: list[str], roles: Roles, given: object) -> None:
         self._files, self._roles = list(map(ParquetFile, paths)), roles
         self._conversions: dict[str, Conversion] = {}
         first = self._files[0]
         self.names = [name for name in first.names if name not in first.index or name in roles.mentioned]
+        partitions = partition_columns(paths, given)
+        self._partitions = {name: values for name, values in partitions.items() if name not in first.names}
+        self.names += self._partitions
 
     def pieces(self, columns: tuple[str, ...]) -> Iterator[Piece]:
+        constant = {name: values for name, values in self._partitions.items() if name in columns}
+        for name in constant.keys() & (self._roles.text | self._roles.numerals):
+            constant[name] = canonical_text(constant[name])
+        columns = tuple(name for name in columns if name not in constant)
         for name in columns:
             if name not in self._conversions:
                 self._conversions[name] = self._conversion(name)
         conversions = {name: self._conversions[name] for name in columns}
-        for file in self._files:
+        for number, file in enumerate(self._files):
+            own = {name: values[number : number + 1] for name, values in constant.items()}
             # A frame needs a column in order to have a height.
             wanted = conversions or {file.names[0]: _as_stored}
             with file.reading():
                 total, size, start, counted = file.rows(), os.path.getsize(file.path), 0, 0
                 for rows, load in file.runs(tuple(wanted), total):
                     reached = size * (start + rows) // total if total else size
-                    read = partial(_read, file, load, wanted)
+                    read = partial(_read, file, load, wanted, own)
                     yield Piece(reached - counted, read, partial(_locate, file.path, start))
                     start, counted = start + rows, reached
 
@@ -139,11 +148,19 @@ def _as_numbers(column: Series, exact: bool) -> Series:
     return numbers
 
 
-def _read(file: ParquetFile, load: Callable[[], DataFrame], conversions: dict[str, Conversion]) -> DataFrame:
+def _read(
+    file: ParquetFile,
+    load: Callable[[], DataFrame],
+    conversions: dict[str, Conversion],
+    constant: dict[str, Series],
+) -> DataFrame:
     with file.reading():
         frame = load()
     try:
-        return polars().DataFrame({name: convert(frame[name]) for name, convert in conversions.items()})
+        columns = {name: convert(frame[name]) for name, convert in conversions.items()}
+        return polars().DataFrame(
+            columns | {name: value.new_from_index(0, frame.height) for name, value in constant.items()}
+        )
     except MixedColumnError as error:
         error.args = (f"{file.path}, column {error.column!r}: {error}",)
         raise

@@ -15,11 +15,20 @@ from fastreg.readers.files.numerals import (
     plain_integers,
 )
 from fastreg.readers.files.records import Records, TextBlock, text_blocks
-from fastreg.readers.files.values import MISSING, BadCell, CellType, convert, convert_labels
+from fastreg.readers.files.values import (
+    MISSING,
+    BadCell,
+    CellType,
+    Spellings,
+    convert,
+    convert_labels,
+    present,
+)
 
 if TYPE_CHECKING:
     from polars import DataFrame, Series
 
+_NO_OFFSET = r"(Z|UTC|[-+]00:?(00)?|^\D*)$"
 _NUMBERS = (CellType.NUMBER, CellType.NUMERAL)
 
 
@@ -27,26 +36,39 @@ class BlockParser:
     """Reads some columns of one file, on any thread. It learns how from `sample`, the first block.
 
     respelled : the label columns in which it has met a spelling that is not canonical, such as 007.
+    codes_like_na : by column and block, the cells that say NA among codes such as EU and AS.
     """
 
-    def __init__(self, sample: TextBlock, types: dict[str, CellType], roles: Roles, gaps: bool) -> None:
+    def __init__(
+        self, sample: TextBlock, types: dict[str, CellType], roles: Roles, gaps: bool, orders: dict[str, str]
+    ) -> None:
         self._layout = layout = sample.layout
         self._types, self._roles, self._gaps = types, roles, gaps
         self._positions = dict(zip(types, layout.positions(types), strict=True))
+        self._orders, self._given = orders, layout.options.missing_spellings
         self.respelled: set[str] = set()
+        self.codes_like_na: dict[tuple[str, int], int] = {}
 
         every = Records(sample).cells(list(range(layout.extent))).get_columns()
         cells = dict(zip(layout.fields, every, strict=False))
         used = polars().concat(cells[name] for name in types).str.strip_chars()
         # Only the spellings in the sample, as each one slows the parser.
         self._missing = used.filter(used.is_in(MISSING[1:])).unique().to_list()
+        # The parser would blank them in every column, where the user or a warning has a say.
+        self._only_in_numbers = (
+            self._given is not None
+            or CellType.VERBATIM in types.values()
+            or any(
+                types[name] in (CellType.WORD, CellType.LABEL) and _are_codes(cells[name]) for name in types
+            )
+        )
 
         labels = roles.labels | roles.numerals | roles.text
         self._quantities = [name for name in types if types[name] is CellType.NUMBER and name not in labels]
         self._long = {name for name in self._quantities if _holds_long_integers(cells[name])}
         # Columns that another pass reads count too, so that all passes agree.
         witnesses = {*roles.mentioned.intersection(cells), *self._quantities} - labels
-        proven = proven_mark(cells[name] for name in witnesses)
+        proven = layout.options.decimal or proven_mark(cells[name] for name in witnesses)
         hint = None if proven or layout.separator == "," else proven_mark(every)
         self._mark = DecimalMark(layout.separator, proven, hint)
         # A label such as 1.2 need not be a decimal, so it says nothing of other columns.
@@ -98,10 +120,13 @@ class BlockParser:
         """Each column as numbers where Polars can be trusted to read them, and otherwise as text."""
         pl = polars()
         dtypes = dict.fromkeys(self._positions.values(), pl.String)
-        if self._mark.suits_parser(records.block.data):
+        if self._mark.suits_parser(records.block.data) and not self._given:
             for name in self._quantities:
                 dtypes[self._positions[name]] = pl.Int64 if name in self._long else pl.Float64
-        frame = records.parse(dtypes, decimal_comma=self._mark.likeliest == ",", missing=self._missing)
+        missing: list[str] | dict[str, str] = self._missing
+        if self._only_in_numbers:
+            missing = {f"column_{place + 1}": "NA" for place, dtype in dtypes.items() if dtype != pl.String}
+        frame = records.parse(dtypes, decimal_comma=self._mark.likeliest == ",", missing=missing)
         if frame is None:
             frame = records.cells(list(dtypes))
         columns = dict(zip(self._types, frame, strict=True))
@@ -112,13 +137,17 @@ class BlockParser:
 
     def _convert(self, name: str, cells: Series, mark: str, records: Records) -> Series:
         cell_type, roles = self._types[name], self._roles
-        values = plain_integers(cells) if name in self._label_marks else None
+        records.require_utf_8(name, cells)
+        values = plain_integers(cells) if name in self._label_marks and not self._given else None
         if values is None:
             if name in self._label_marks:
                 mark = self._label_marks[name].choose({name: cells}, records)
             cells = cells.str.strip_chars()
+            is_proven, order = self._layout.options.decimal is not None, self._orders.get(name)
+            spellings = Spellings(mark, is_proven, self._given, order, name in roles.clocks)
+            self._note_doubts(name, cells, records)
             try:
-                values = (convert_labels if name in roles.labels else convert)(cells, cell_type, mark)
+                values = (convert_labels if name in roles.labels else convert)(cells, cell_type, spellings)
             except BadCell as bad:
                 raise self._error(name, bad, records) from None
         can_merge = name in roles.labels and cell_type in (*_NUMBERS, CellType.BOOLEAN)
@@ -126,12 +155,36 @@ class BlockParser:
             self.respelled.add(name)
         return canonical_text(values) if cell_type is CellType.NUMERAL else values
 
+    def _note_doubts(self, name: str, cells: Series, records: Records) -> None:
+        cell_type = self._types[name]
+        may_be_codes = (
+            self._only_in_numbers and self._given is None and cell_type in (CellType.WORD, CellType.LABEL)
+        )
+        if may_be_codes and (count := int((cells == "NA").sum())) and _are_codes(cells):
+            self.codes_like_na[name, records.block.offset] = count
+        if (
+            cell_type is CellType.ZONED_TIME
+            and name in self._roles.instants
+            and not cells.str.contains(_NO_OFFSET).all()
+        ):
+            raise ValueError(
+                f"{self._layout.path}, column {name!r}: its times have offsets, so it cannot give "
+                "both their local hour or day and their place in time. "
+                "Use it in one way, or save it as Parquet with its zone."
+            )
+
     def _error(self, name: str, bad: BadCell, records: Records) -> MixedColumnError:
         message = f"{records.block.locate(records.starts[bad.row])}, column {name!r}: {bad.problem}"
         if name not in self._roles.numeric | self._roles.numerals and not bad.too_long:
             quoted = name if name.replace(".", "_").isidentifier() else f"`{name}`"
             message += f", or write factor({quoted}) if it holds labels"
         return MixedColumnError(f"{message}.", name, too_long=bad.too_long)
+
+
+def _are_codes(cells: Series) -> bool:
+    """Whether NA would pass for one of them, as it does for North America or Namibia."""
+    others = present(cells)
+    return bool(len(others) and others.str.contains("^[A-Z]{2}$").all())
 
 
 def _holds_long_integers(cells: Series) -> bool:

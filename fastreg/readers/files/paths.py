@@ -9,8 +9,8 @@ from typing import NoReturn
 
 PathName = str | os.PathLike[str]
 
-_PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
-_DATA_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", *_PARQUET_SUFFIXES)
+PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
+_DATA_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", *PARQUET_SUFFIXES)
 # Hidden files, markers such as _SUCCESS, and Excel's lock files.
 _HIDDEN = (".", "_", "~$")
 # What a folder may hold beside its data. Any other file might hold rows.
@@ -28,7 +28,15 @@ _LOGGED_TABLES = (
 
 
 def is_parquet(path: str) -> bool:
-    return path.lower().endswith(_PARQUET_SUFFIXES)
+    """Spark and Athena write parts with no suffix, so those are known by their first bytes."""
+    if (
+        path.lower().endswith((*_DATA_SUFFIXES, ".txt", ".gz"))
+        or not os.path.isfile(path)
+        or not os.access(path, os.R_OK)
+    ):
+        return path.lower().endswith(PARQUET_SUFFIXES)
+    with open(path, "rb") as file:
+        return file.read(5) == b"PAR1\x15"
 
 
 def find_files(given: PathName | Iterable[PathName]) -> list[str]:
@@ -70,7 +78,7 @@ def expand(given: str) -> list[str]:
 
 
 def _is_data(path: str) -> bool:
-    return path.lower().endswith(_DATA_SUFFIXES)
+    return path.lower().endswith(_DATA_SUFFIXES) or is_parquet(path)
 
 
 def _in_folder(folder: str) -> list[str]:

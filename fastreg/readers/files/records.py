@@ -6,7 +6,6 @@ So records are delimited and checked here, and Polars' own splitting is trusted 
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,7 +16,7 @@ from numpy.typing import NDArray
 
 from fastreg.kernels.delimit import delimit
 from fastreg.readers.files.common import polars, polars_errors
-from fastreg.readers.files.layout import Layout, decode, opened
+from fastreg.readers.files.layout import NOT_UTF_8, Layout
 
 if TYPE_CHECKING:
     from polars import DataFrame, DataType, Series
@@ -30,6 +29,8 @@ QUOTE, NEWLINE = b'"\n'
 FIELD_END, RECORD_END = "\x1f", "\x1e"
 TOTAL = re.compile(rb'[\s",;|]*((?:grand )?totals?):?"? *[,;|\t]', re.IGNORECASE)
 UNCLOSED = 'a quote opens here and does not close at the end of a value. Inside a value, write " as "".'
+
+FOOTER = "Delete it, or stop before it with Csv(path, rows=...)."
 
 Offsets = NDArray[np.intp]
 Mask = NDArray[np.bool_]
@@ -53,11 +54,11 @@ class TextBlock:
 
 def text_blocks(layout: Layout) -> Iterator[TextBlock]:
     """The file's rows, in one block or more."""
-    with opened(layout.path) as (stream, disk):
-        stream.seek(layout.start)
-        offset, rest, counted, wanted = layout.start, b"", 0, SAMPLE_BYTES
+    with layout.open() as (read, tell):
+        offset, rest, counted, wanted = layout.start, read(layout.start)[layout.start :], 0, SAMPLE_BYTES
+        rows_left = layout.options.rows
         while True:
-            chunk = stream.read(wanted)
+            chunk = read(wanted)
             if layout.newline != b"\n":
                 chunk = chunk.replace(layout.newline, b"\n")
             if last := len(chunk) < wanted:
@@ -70,6 +71,11 @@ def text_blocks(layout: Layout) -> Iterator[TextBlock]:
             del chunk
 
             quotes, regular = _find_quotes(data, layout, offset)
+            if rows_left is not None:
+                ends = _row_ends(data, quotes, layout)
+                if (rows_left := rows_left - len(ends)) <= 0:
+                    data, last = data[: ends[rows_left - 1] + 1], True
+                    quotes = quotes[quotes < len(data)]
             if len(quotes) % 2:
                 if last or len(data) - quotes[-1] > RECORD_BYTES:
                     raise ValueError(f"{layout.locate(offset + int(quotes[-1]))}: {UNCLOSED}")
@@ -83,7 +89,7 @@ def text_blocks(layout: Layout) -> Iterator[TextBlock]:
             if last:
                 _refuse_total(data, layout, offset)
             if data or last:
-                reached = os.path.getsize(layout.path) if last else disk.tell()
+                reached = layout.size if last else tell()
                 yield TextBlock(layout, offset, data, quotes, regular, reached - counted)
                 offset, counted = offset + len(data), reached
             if last:
@@ -91,12 +97,25 @@ def text_blocks(layout: Layout) -> Iterator[TextBlock]:
             wanted = BLOCK_BYTES
 
 
+def _row_ends(data: bytes, quotes: Offsets, layout: Layout) -> Offsets:
+    """Of the records that are not blank."""
+    codes = np.frombuffer(data, np.uint8)
+    whole = codes[: quotes[-1]] if len(quotes) % 2 else codes
+    ends = _delimit(whole, quotes[: len(quotes) // 2 * 2], NEWLINE, NEWLINE)[0]
+    filled = ~_among(codes, layout.separator.encode() + b" \t\r\n")
+    return (
+        ends[np.logical_or.reduceat(filled[: ends[-1] + 1], np.append(0, ends[:-1] + 1))]
+        if len(ends)
+        else ends
+    )
+
+
 def _refuse_total(data: bytes, layout: Layout, offset: int) -> None:
-    last_line = data.rfind(b"\n", 0, -1) + 1
+    last_line = data.rstrip(layout.separator.encode() + b'" \t\r\n').rfind(b"\n") + 1
     total = TOTAL.match(data, last_line)
     if total and data.count(total[1]) == 1:
         raise ValueError(
-            f"{layout.locate(offset + last_line)}: this last row looks like a total, not data. Delete it."
+            f"{layout.locate(offset + last_line)}: this last row looks like a total, not data. {FOOTER}"
         )
 
 
@@ -165,7 +184,10 @@ class Records:
         return self._filled(self.starts, self.ends)
 
     def parse(
-        self, types: dict[int, DataType], decimal_comma: bool = False, missing: list[str] | None = None
+        self,
+        types: dict[int, DataType],
+        decimal_comma: bool = False,
+        missing: list[str] | dict[str, str] | None = None,
     ) -> DataFrame | None:
         """The columns at the keys of `types`, parsed directly, or None if that is not possible."""
         if not self.block.regular or not len(self.ends):
@@ -178,6 +200,17 @@ class Records:
             return None
         return frame if frame.height == len(self.ends) else None
 
+    def require_utf_8(self, name: str, cells: Series) -> None:
+        """Other bytes were replaced, which does no harm in a column that is not used."""
+        if not self.block.data.isascii() and len(
+            rows := cells.str.contains("\ufffd", literal=True).arg_true()
+        ):
+            try:
+                self.block.data[self.starts[rows[0]] : self.ends[rows[0]]].decode()
+            except UnicodeDecodeError:
+                where = self.block.locate(self.starts[rows[0]])
+                raise ValueError(f"{where}, column {name!r}: this {NOT_UTF_8.format('latin-1')}.") from None
+
     def text(self, column: int) -> Series:
         frame = self.parse({column: polars().String})
         return (self.cells([column]) if frame is None else frame).to_series()
@@ -185,7 +218,6 @@ class Records:
     def cells(self, columns: list[int]) -> DataFrame:
         """The text of `columns`, without quotes. Slower than `parse`, but it takes any block."""
         pl, block, width = polars(), self.block, len(self.layout.fields)
-        decode(block.data, self.layout, block.offset)
         if (index := max(block.data.find(end.encode()) for end in (FIELD_END, RECORD_END))) >= 0:
             raise ValueError(f"{block.locate(index)}: this line holds a control character. Remove it.")
         # With the true boundaries marked, Polars can ignore quotes. An added first record sets the width.
@@ -232,7 +264,7 @@ class Records:
             remedy = (
                 f"Quote values that hold {self.layout.separator!r}, and name every column."
                 if long[row]
-                else "Fix or delete it."
+                else f"Fix it. Is it a footer, or another table? {FOOTER}"
             )
             raise ValueError(
                 f"{self.block.locate(self.starts[row])}: the header has {least} fields, "
@@ -245,6 +277,12 @@ def _read(data: bytes, width: int, types: dict[int, DataType], **options: object
     pl = polars()
     schema = {f"column_{i + 1}": types.get(i, pl.String) for i in range(width)}
     frame = pl.read_csv(
-        data, has_header=False, schema=schema, columns=sorted(types), truncate_ragged_lines=True, **options
+        data,
+        has_header=False,
+        schema=schema,
+        columns=sorted(types),
+        truncate_ragged_lines=True,
+        encoding="utf8-lossy",
+        **options,
     )
     return frame[[f"column_{i + 1}" for i in types]]

@@ -8,11 +8,12 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+from fastreg.readers.csv_options import Csv
 from fastreg.readers.files.common import Roles
 from fastreg.readers.files.parquet import ParquetFiles
 from fastreg.readers.files.paths import PathName, find_files, is_parquet
 from fastreg.readers.files.text import TextFiles
-from fastreg.readers.frames import Frame
+from fastreg.readers.frames import Frame, check_columns
 from fastreg.readers.streams import Piece, PieceStream
 from fastreg.support.forks import claim_polars
 
@@ -23,26 +24,26 @@ if TYPE_CHECKING:
 class FileStream(PieceStream):
     """One table, held in a file, a glob, a folder or a list of them.
 
-    mentioned : the columns asked for by name. A text file's header is recognised by them.
+    roles : a text file's header is recognised by the columns that these mention.
     gaps : whether a text row of only separators is a row of missing values, or is skipped.
-    text, numeric, labels, numerals : see Roles.
     """
 
     def __init__(
-        self,
-        path: PathName | Iterable[PathName],
-        mentioned: Iterable[str],
-        text: Iterable[str] = (),
-        numeric: Iterable[str] = (),
-        gaps: bool = False,
-        *,
-        labels: Iterable[str] = (),
-        numerals: Iterable[str] = (),
+        self, data: PathName | Iterable[PathName] | Csv, roles: Roles, *, gaps: bool = False
     ) -> None:
-        paths = find_files(path)
+        options = data if isinstance(data, Csv) else Csv(data)
+        paths = find_files(options.path)
         claim_polars()
-        roles = Roles(set(mentioned), set(text), set(numeric), set(labels), set(numerals))
-        self._files = ParquetFiles(paths, roles) if is_parquet(paths[0]) else TextFiles(paths, roles, gaps)
+        if is_parquet(paths[0]) and options != Csv(options.path):
+            raise ValueError(
+                f"{paths[0]} is Parquet, which takes none of the options for text. Leave them out."
+            )
+        self._files = (
+            ParquetFiles(paths, roles, options.path)
+            if is_parquet(paths[0])
+            else TextFiles(paths, roles, gaps, options)
+        )
+        self._first = paths[0]
         self.names = self._files.names
         self.size = sum(map(os.path.getsize, paths))
         self._heads: dict[tuple[str, ...], DataFrame] = {}
@@ -52,6 +53,13 @@ class FileStream(PieceStream):
         frame = piece.read()
         self._heads = {tuple(columns): frame}  # the next pass need not read it again
         return Frame(frame, piece.locate)
+
+    def frames_of(self, columns: list[str], also: list[str]) -> Iterator[Frame]:
+        """The columns `also` are only passed on, so in text files they stay as they were written."""
+        check_columns(columns + also, self.names, self._first)
+        if isinstance(self._files, TextFiles):
+            self._files.pass_on(set(also) - set(columns))
+        return self.frames(list(dict.fromkeys(columns + also)))
 
     def pieces(self, columns: Iterable[str]) -> Iterator[Piece]:
         """The rows of `columns`, in order. The pieces' sizes add up to `size`."""

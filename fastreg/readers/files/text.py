@@ -2,30 +2,42 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
+from typing import TYPE_CHECKING
 
+from fastreg.readers.csv_options import Csv
 from fastreg.readers.files.common import Roles
-from fastreg.readers.files.layout import find_layout
+from fastreg.readers.files.dates import EITHER_WAY, YEAR_MONTH, proven_order
 from fastreg.readers.files.parser import BlockParser
 from fastreg.readers.files.records import Records, text_blocks
-from fastreg.readers.files.values import CellType, infer_type, present
+from fastreg.readers.files.small_files import find_layouts
+from fastreg.readers.files.values import TIME_TYPES, CellType, infer_type, present
 from fastreg.readers.streams import Piece
 from fastreg.support.messages import listing, warn
+
+if TYPE_CHECKING:
+    from polars import Series
 
 
 class TextFiles:
     """Files that share column names, though not necessarily their order or layout."""
 
-    def __init__(self, paths: list[str], roles: Roles, gaps: bool) -> None:
+    def __init__(self, paths: list[str], roles: Roles, gaps: bool, options: Csv) -> None:
         self._roles, self._gaps = roles, gaps
-        self._layouts = [find_layout(path, roles.mentioned) for path in paths]
+        self._layouts = list(find_layouts(paths, roles.mentioned, options))
+        self._options, self._orders = options, dict[str, str]()  # of day and month, by column
         self._types = dict.fromkeys(roles.text, CellType.LABEL)
         self._parsers: dict[tuple[str, ...], dict[str, BlockParser]] = {}  # by columns, then by file
         self._in_use: dict[str, BlockParser] = {}
         self._warned_of_mark = False
+        self._warned_of_na: set[str] = set()
         self._spellings_checked: set[str] = set()
         self.names = [name for name in self._layouts[0].fields if name]
+
+    def pass_on(self, columns: set[str]) -> None:
+        self._types |= dict.fromkeys(columns, CellType.VERBATIM)
 
     def pieces(self, columns: tuple[str, ...]) -> Iterator[Piece]:
         for layout in self._layouts:
@@ -37,7 +49,7 @@ class TextFiles:
         for layout in self._layouts:
             for block in text_blocks(layout):
                 if layout.path not in parsers:
-                    parsers[layout.path] = BlockParser(block, types, self._roles, self._gaps)
+                    parsers[layout.path] = BlockParser(block, types, self._roles, self._gaps, self._orders)
                 parser = parsers[layout.path]
                 yield Piece(block.size, partial(parser.read, block), partial(parser.locate, block))
 
@@ -47,6 +59,17 @@ class TextFiles:
             if (doubt := parser.doubt_of_mark()) and not self._warned_of_mark:
                 self._warned_of_mark = True
                 warn(doubt)
+        counts: Counter[str] = Counter()
+        for parser in self._in_use.values():
+            for (name, _), count in parser.codes_like_na.items():
+                counts[name] += count
+        for name in sorted(counts.keys() - self._warned_of_na):
+            self._warned_of_na.add(name)
+            warn(
+                f"Column {name!r} has NA in {counts[name]:,} row{'s' * (counts[name] > 1)}, which counts "
+                "as missing, though its other labels are codes like it. "
+                "If it is a label, read the file as Csv(path, missing=[])."
+            )
         respelled = {name for parser in self._in_use.values() for name in parser.respelled}
         for name in sorted(respelled - self._spellings_checked):
             self._spellings_checked.add(name)
@@ -72,10 +95,25 @@ class TextFiles:
             for name, cells in zip(
                 unknown, Records(block).cells(block.layout.positions(unknown)), strict=True
             ):
-                if len(values := present(cells)):
-                    self._types[name] = self._for_role(name, infer_type(values, name in self._roles.numeric))
+                if len(values := present(cells, self._options.missing_spellings)):
+                    found = infer_type(values, name in self._roles.numeric, self._options.dates)
+                    self._types[name] = self._for_role(name, found, values)
+                    if self._types[name] in TIME_TYPES and (
+                        order := self._options.dates or self._order(name, values)
+                    ):
+                        self._orders[name] = order
 
-    def _for_role(self, name: str, found: CellType) -> CellType:
+    def _order(self, name: str, values: Series) -> str | None:
+        """Of day and month. It may take reading on to the first date that tells."""
+        if not values.str.contains(EITHER_WAY).any():
+            return None
+        blocks = (block for layout in self._layouts for block in text_blocks(layout))
+        columns = (Records(block).text(*block.layout.positions([name])).str.strip_chars() for block in blocks)
+        return next(filter(None, map(proven_order, columns)), None)
+
+    def _for_role(self, name: str, found: CellType, values: Series) -> CellType:
+        if name in self._roles.labels - self._roles.clocks and values.str.contains(YEAR_MONTH).all():
+            return CellType.LABEL  # they sort as they are
         if name in self._roles.numerals:
             return CellType.NUMERAL if found is CellType.NUMBER else CellType.LABEL
         return CellType.LABEL if found is CellType.WORD and name in self._roles.labels else found

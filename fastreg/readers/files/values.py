@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Enum
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from fastreg.readers.files.common import TOO_LONG, polars
+from fastreg.readers.files.dates import CLOCK, DATE_LIKE, DAY, EITHER_WAY, YEAR_MONTH, ZONE, as_iso
 from fastreg.readers.files.numerals import canonical_numerals, exact_numbers, rounded_rows
 
 if TYPE_CHECKING:
@@ -18,15 +19,7 @@ MISSING = ["", "NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NULL", 
 NO_VALUE = [*map(str.lower, MISSING), "none", "nat", "n.a.", "-nan", "+nan", ".", "-", "--", "?"]
 TRUTH = {"TRUE": True, "True": True, "true": True, "FALSE": False, "False": False, "false": False}
 
-DAY = r"^\d{4}-\d\d-\d\d"
-CLOCK = r"[T ]\d\d:\d\d(:\d\d(\.\d+)?)?"
-ZONE = r" ?(Z|UTC|[-+]\d\d(:?\d\d)?)$"
-MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-# These two also match what only a person would read as a date or a number, so that it is never a label.
-DATE_LIKE = (
-    r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d){1,2}"
-    rf"|\d\d?\.?[- ]{MONTH}[- ](\d\d){{1,2}}|{MONTH} \d\d?,? \d{{4}})(,?[T ]\d.*)?$"
-)
+# It also matches what only a person would read as a number, so that such a value is never a label.
 NUMBER_LIKE = (
     r"^[-+\u2212(]?([A-Z]{0,2}\p{Sc}\s?)?[-+\u2212(]?[.,]?\d([\d.,'\u2019]|\s\d{3})*([eE][-+]?\d+)?"
     r"\s?[%\p{Sc}]?[-)]?$|^[-+]?[\d.,]*\d[.,]\d+\s?[\p{L}°][\p{L}/]*$|^[A-Z]{3}\s-?[\d.,]+[.,]\d+$"
@@ -45,6 +38,20 @@ class CellType(Enum):
     ZONED_TIME = "a time written as 2024-01-31 13:45:00+01:00"
     WORD = "a word, as other values are"
     LABEL = "a label"  # by the caller's choice, so it may be a number
+    VERBATIM = "any text"  # it is only passed on
+
+
+TIME_TYPES = (CellType.DATE, CellType.TIME, CellType.ZONED_TIME)
+
+
+class Spellings(NamedTuple):
+    """How one column's values are written."""
+
+    mark: str = "."  # the decimal one
+    is_proven: bool = False  # so that the other mark can only separate thousands
+    missing: list[str] | None = None  # as the user gave them
+    dates: str | None = None
+    as_written: bool = False  # a time's offset is ignored
 
 
 @dataclass
@@ -56,19 +63,21 @@ class BadCell(Exception):
     too_long: bool = False
 
 
-def present(cells: Series) -> Series:
+def present(cells: Series, missing: list[str] | None = None) -> Series:
     """The cells that hold a value, stripped."""
     cells = cells.str.strip_chars()
-    return cells.filter(~cells.str.to_lowercase().is_in(NO_VALUE))
+    return cells.filter(~cells.str.to_lowercase().is_in(NO_VALUE) & ~cells.is_in(missing or [""]))
 
 
-def infer_type(values: Series, numeric: bool) -> CellType:
+def infer_type(values: Series, numeric: bool, order: str | None = None) -> CellType:
     """The type that most of `values` have. `convert` then reports the others."""
     pl = polars()
     if values.is_in(list(TRUTH)).all():
         return CellType.BOOLEAN
-    dates = values.str.contains(DATE_LIKE)
-    if 2 * dates.sum() >= len(values):
+    if order and "%" in order:
+        values = as_iso(values, order)
+    if 2 * values.str.contains(DATE_LIKE).sum() >= len(values) or values.str.contains(YEAR_MONTH).all():
+        values = as_iso(values, "dmy")
         zoned, timed = values.str.contains(DAY + CLOCK + ZONE).sum(), values.str.contains(DAY + CLOCK).sum()
         if 2 * zoned > timed:
             return CellType.ZONED_TIME
@@ -78,29 +87,57 @@ def infer_type(values: Series, numeric: bool) -> CellType:
     return CellType.NUMBER if 2 * values.str.contains(NUMBER_LIKE).sum() >= len(values) else CellType.WORD
 
 
-def convert(cells: Series, cell_type: CellType, mark: str) -> Series:
+def convert(cells: Series, cell_type: CellType, spellings: Spellings) -> Series:
     """Turn stripped cells into values of `cell_type`, or raise `BadCell`. Among numerals, words stay."""
+    if cell_type is CellType.VERBATIM:
+        return cells
+    cells = _without_missing(cells, spellings)
     if cell_type in (CellType.WORD, CellType.LABEL):
-        values = cells.set(cells.is_in(MISSING).fill_null(value=False), None)
+        values = cells if spellings.missing is not None else _blanked(cells, MISSING)
         if cell_type is CellType.WORD:
             distinct = values.unique()
             suspects = distinct.filter(distinct.str.contains(f"{NUMBER_LIKE}|{DATE_LIKE}"))
             if len(suspects):
-                _refuse(cells, values.is_in(suspects.implode()).arg_true(), cell_type, mark)
+                _refuse(cells, values.is_in(suspects.implode()).arg_true(), cell_type, spellings.mark)
         return values
-    values = _parse(cells, cell_type, mark)
+    values, mark = _parse(cells, cell_type, spellings), spellings.mark
     unread = _unread(cells, values)
+    if cell_type is CellType.NUMBER and len(unread):
+        values = _parse(_unformatted(cells, spellings), cell_type, spellings)
+        unread = _unread(cells, values)
     if cell_type is CellType.NUMERAL and len(unread):
         return values.scatter(unread, cells.gather(unread))
     _refuse(cells, unread, cell_type, mark)
     return values
 
 
-def convert_labels(cells: Series, cell_type: CellType, mark: str) -> Series:
+def _blanked(cells: Series, spellings: list[str]) -> Series:
+    return cells.set(cells.is_in(spellings).fill_null(value=False), None)
+
+
+def _without_missing(cells: Series, spellings: Spellings) -> Series:
+    return cells if spellings.missing is None else _blanked(cells, ["", *spellings.missing])
+
+
+def _unformatted(cells: Series, spellings: Spellings) -> Series:
+    """With no currency sign, typographic minus or thousands separators, where their meaning is plain."""
+    mark, other = (r"\.", ",") if spellings.mark == "." else (",", r"\.")
+    cells, signs = cells.str.replace("\u2212", "-", literal=True), cells.str.extract(r"(\p{Sc})").drop_nulls()
+    if signs.n_unique() == 1:
+        cells = cells.str.replace(r"^([-+]?)\p{Sc}\s?|\s?\p{Sc}$", "${1}")
+    grouped = cells.str.contains(rf"^[-+]?[1-9]\d{{0,2}}({other}\d{{3}})+({mark}\d*)?$").fill_null(
+        value=False
+    )
+    is_plain = spellings.is_proven or cells.filter(grouped).str.contains(r"[.,].*[.,]").any()
+    return cells.str.replace_all(other, "").zip_with(grouped, cells) if is_plain else cells
+
+
+def convert_labels(cells: Series, cell_type: CellType, spellings: Spellings) -> Series:
     """As `convert`, for a column in which no word may pass for a numeral, and no digit may be lost."""
     if cell_type is CellType.LABEL:
-        return convert(cells, cell_type, mark)
-    values = _parse(cells, cell_type, mark)
+        return convert(cells, cell_type, spellings)
+    cells, mark = _without_missing(cells, spellings), spellings.mark
+    values = _parse(cells, cell_type, spellings)
     _refuse(cells, _unread(cells, values), cell_type, mark)
     if cell_type is CellType.NUMBER and len(rows := rounded_rows(_with_point(cells, mark), values)):
         raise BadCell(rows[0], f"{_shown(cells[rows[0]])} {TOO_LONG}", too_long=True)
@@ -128,15 +165,16 @@ def _with_point(cells: Series, mark: str) -> Series:
     return cells.str.replace(".", "?", literal=True).str.replace(",", ".", literal=True)
 
 
-def _parse(cells: Series, cell_type: CellType, mark: str) -> Series:
+def _parse(cells: Series, cell_type: CellType, spellings: Spellings) -> Series:
     """Values of `cell_type`, with null for whatever is not one."""
     pl = polars()
     if cell_type in (CellType.NUMBER, CellType.NUMERAL):
-        numerals = _with_point(cells, mark)
+        numerals = _with_point(cells, spellings.mark)
         floats = numerals.cast(pl.Float64, strict=False).fill_nan(None)
         return (exact_numbers if cell_type is CellType.NUMBER else canonical_numerals)(numerals, floats)
     if cell_type is CellType.BOOLEAN:
         return cells.replace_strict(TRUTH, default=None, return_dtype=pl.Boolean)
+    cells = as_iso(cells, spellings.dates)
     # Polars would take 01-02-24 for a day in the year 1.
     cells = cells.set(~cells.str.contains(DAY).fill_null(value=False), None)
     if cell_type is CellType.DATE:
@@ -144,7 +182,12 @@ def _parse(cells: Series, cell_type: CellType, mark: str) -> Series:
     cells = cells.str.replace(f"({DAY})$", "${1} 00:00").str.replace(f"({DAY})T", "${1} ")
     zone = ""
     if cell_type is CellType.ZONED_TIME:
-        cells, zone = cells.str.replace("UTC$", "Z"), "%#z"
+        cells, zone = (
+            cells.str.replace(f"(:\\d\\d(?:\\.\\d+)?){ZONE}", "${1}Z")
+            if spellings.as_written
+            else cells.str.replace("UTC$", "Z"),
+            "%#z",
+        )
     seconds, minutes = (
         cells.str.to_datetime(f"%Y-%m-%d {clock}{zone}", time_unit="us", strict=False)
         for clock in ("%H:%M:%S%.f", "%H:%M")
@@ -162,10 +205,20 @@ def _problem(value: str, cell_type: CellType, mark: str) -> str:
     if cell_type is CellType.NUMBER and cell.str.contains(r"^[-+]?\d*[.,]\d+$")[0]:
         return (
             f"{shown} is ambiguous where the decimal mark appears to be {mark!r}. "
-            "Use one decimal mark and no thousands separators (best in a comma-separated file)"
+            'Say which it is with Csv(path, decimal=".") or ",", and use one throughout'
         )
     if cell_type is CellType.NUMBER and cell.str.contains(NUMBER_LIKE)[0]:
         return f"{shown} is a formatted number. Write it plainly, as in -1234.5"
     if cell_type is CellType.WORD:
         return f"{shown} looks like a number or date, but other values are words. Fix the cells"
-    return f"{shown} is not {cell_type.value}. Fix the cell (leave it empty if the value is missing)"
+    if cell_type in TIME_TYPES and cell.str.contains(DATE_LIKE)[0] and not cell.str.contains(DAY)[0]:
+        doubt = (
+            "may have its day or its month first"
+            if cell.str.contains(EITHER_WAY)[0]
+            else "is a date of unknown form"
+        )
+        return f'{shown} {doubt}. Say which with Csv(path, dates="dmy"), "mdy" or a format such as "%d/%m/%y"'
+    return (
+        f"{shown} is not {cell_type.value}. Fix the cell, list it in Csv(path, missing=...) "
+        "if it stands for no value, or stop before a footer with rows=..."
+    )
