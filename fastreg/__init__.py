@@ -5,13 +5,14 @@ from types import ModuleType
 
 from fastreg.estimators.lasso import Lasso
 from fastreg.estimators.solvers.cholesky import Cholesky
-from fastreg.estimators.solvers.descent import GradientDescent
+from fastreg.estimators.solvers.descent import DivergenceError, GradientDescent
 from fastreg.estimators.solvers.minimiser import Optim
 from fastreg.fitting import fit, lm, moments, solve
 from fastreg.inference.autocorrelated import DriscollKraay, NeweyWest
 from fastreg.minimise.optim import optim
 from fastreg.numpy_drop_in import lstsq
 from fastreg.objective import cost, gradient, gradient_step
+from fastreg.readers.csv_options import Csv
 from fastreg.results.fit import Fit
 from fastreg.results.fits import Fits, load
 from fastreg.results.moments import Moments
@@ -21,6 +22,8 @@ from fastreg.support.messages import FitWarning
 __version__ = "0.3.0"
 __all__ = [
     "Cholesky",
+    "Csv",
+    "DivergenceError",
     "DriscollKraay",
     "Fit",
     "FitWarning",

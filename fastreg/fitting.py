@@ -135,6 +135,7 @@ def lm(
     data: Any,
     *,
     weights: str | None = None,
+    subset: str | None = None,
     ridge: float = 0.0,
     solver: Solver | None = None,
     missing: str = "drop",
@@ -151,8 +152,9 @@ def lm(
     "y ~ x | firm + industry^year" absorbs effects, and "y ~ x | firm | price ~ cost" adds instruments.
 
     data : a pandas, Polars, Arrow or Dask table, a dict of columns, a Polars LazyFrame, or the path of
-        CSV, TSV or Parquet files (one, a glob, a folder or a list).
-    weights, cluster, by : column names. `by` may be a list, and `cluster` a list of up to three.
+        CSV, TSV or Parquet files (one, a glob, a folder or a list), a Csv, or any Arrow stream.
+    weights, subset : expressions, such as "1/hours" and "year >= 2000". A column of that very name wins.
+    cluster, by : column names. `by` may be a list, and `cluster` a list of up to three.
 
     The other arguments are those of `fit`.
     """
@@ -163,13 +165,25 @@ def lm(
         keys["folds"] = folds
     if by is not None and not groups:
         raise ValueError("by is empty. Name one column or more, or leave it out.")
-    for name, column in (("weights", weights), *keys.items(), *(("by", each) for each in groups)):
+    for name, column in (
+        ("weights", weights),
+        ("subset", subset),
+        *keys.items(),
+        *(("by", each) for each in groups),
+    ):
         if not isinstance(column, str | None):
             raise TypeError(
                 f"{name} is a {type(column).__name__}. Add it to the data, and pass the column's name."
             )
     draft = Design(
-        formula, [], weights, list(keys.values()), with_instruments=True, by=groups, folds=keys.get("folds")
+        formula,
+        [],
+        weights,
+        list(keys.values()),
+        with_instruments=True,
+        by=groups,
+        subset=subset,
+        folds=keys.get("folds"),
     )
     estimator = _estimator(draft.terms.intercept and not draft.terms.absorbed, ridge, solver, penalty)
     plan = Plan(estimator, errors, tuple(groups), _window(window), dealt)

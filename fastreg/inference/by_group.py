@@ -111,7 +111,7 @@ def robust_errors(
         rows, work = for_kernels(rows, np.float64), np.empty((2, shape.q - 1))
         places = for_kernels(places, np.int32)
         group_rows.resolve_far(
-            rows, shape, sums.rows_at(places), places, rule, sums.exact(), work, room, residuals
+            rows, shape, sums.rows_at(places), places, rule, sums.exact(rule.ridge), work, room, residuals
         )
         squares = _squares(rows[:, 0], residuals / units[places].T, np.where(room > 0, room, np.nan), power)
         squares[-1] = room == 0

@@ -40,6 +40,7 @@ class Exact(NamedTuple):
     scratch: np.ndarray
     record: np.ndarray
     scales: np.ndarray  # (1 or fits, q): the powers of two that the rows were multiplied by
+    has_ridge: bool  # beside which a tiny predictor's square is nothing, and needs no scale
 
 
 class Output(NamedTuple):
@@ -62,7 +63,10 @@ def centre(origin: np.ndarray, record: np.ndarray, shape: Shape, place: int, exa
         columns[MEAN, i], columns[MEAN + 1, i] = dd_divide(total, weight)
         columns[SPREAD, i], columns[SCALE, i] = square, scales[i + 1]
         size = square + weight[0] * origin[i + 1] ** 2
-        in_range &= RANGE**-3 < size < RANGE**3 or not (square or total[0] or origin[i + 1])
+        may_be_tiny = not (square or total[0] or origin[i + 1]) or (
+            exact.has_ridge and i < p and scales[i + 1] == 1
+        )
+        in_range &= size < RANGE**3 and (size > RANGE**-3 or may_be_tiny)
     add_outer(cross, (-weight[0], -weight[1]), columns, m, p)
     for i in range(m):
         columns[MEAN, i], columns[MEAN + 1, i] = dd_add(
@@ -76,7 +80,7 @@ def centre(origin: np.ndarray, record: np.ndarray, shape: Shape, place: int, exa
 @helper
 def factor(exact: Exact, count: int, rule: Rule) -> int:
     """Factor the moments that `centre` made, and return how many predictors were kept."""
-    cross, columns, A, facts, params, scratch, _, _ = exact
+    cross, columns, A, facts, params, scratch, _, _, _ = exact
     clear(A.reshape(-1), A.size)
     clear(facts.reshape(-1), facts.size)
     p = cross.shape[2] - 1
@@ -98,7 +102,7 @@ def _length(values: np.ndarray, unit: float) -> float:
 
 @helper
 def _write_exact(exact: Exact, count: int, kept: int, rule: Rule, out: np.ndarray) -> None:
-    cross, columns, A, facts, params, _, _, _ = exact
+    cross, columns, A, facts, params, _, _, _, _ = exact
     m, p = cross.shape[1], cross.shape[2] - 1
     k, df, root_scale = m - p, max(0, count - kept - rule.intercept), math.sqrt(columns[SCALE, m])
     root_weight, errors, has_constant = math.sqrt(columns[MEAN, m]) / root_scale, (p + 1) * k, False

@@ -77,7 +77,7 @@ def _without_leverage(model: Model, source: Source, table: Any, which: int) -> l
     """The rows' numbers, fitted values, standardised residuals and residuals."""
     estimate = model.estimate
     residuals, weights = rowwise.residuals(source, estimate)[which], collect(source, _weights, 1)[0]
-    fitted = rowwise.predictions(model.encoder.predictors(table), estimate)[which]
+    fitted = rowwise.predictions(model.encoder.predictors(table, fitted=True), estimate)[which]
     standardised = residuals * np.sqrt(np.where(weights > 0, weights, np.nan)) / estimate.sigma[which]
     return list(complete(np.arange(len(fitted)), fitted, standardised, residuals))
 
@@ -99,12 +99,14 @@ def _largest(values: np.ndarray) -> np.ndarray:
 
 def _number(ax: Axes, rows: np.ndarray, x: np.ndarray, y: np.ndarray) -> None:
     """Labels are stacked towards the middle, since the extreme points often lie together."""
+    ax.scatter(x, y, s=14, color=POINTS, edgecolors="white", linewidths=0.5, zorder=3)
     for order, index in enumerate(np.argsort(-abs(y))):
         left, high = x[index] > np.mean(ax.get_xlim()), y[index] > np.mean(ax.get_ylim())
-        offset = (-8 if left else 8, (-9 if high else 9) * order)
+        offset = (-8 if left else 8, (-11 if high else 11) * order)
         style: dict[str, Any] = {
             "fontsize": 8,
             "va": "center",
+            "bbox": {"boxstyle": "round,pad=0.12", "facecolor": "white", "edgecolor": "none", "alpha": 0.85},
             "arrowprops": {"arrowstyle": "-", "color": GUIDE, "shrinkB": 0},
         }
         place = x[index], y[index]

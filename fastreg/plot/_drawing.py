@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import LinearSegmentedColormap, LogNorm
+from matplotlib.colors import Colormap, LinearSegmentedColormap, LogNorm
 from matplotlib.patheffects import withStroke
 
 from fastreg.data.source import split_rows
@@ -19,6 +19,7 @@ MOST_MARKERS = 5000  # more points than this are drawn as a density
 _BINS = 200
 # It starts well away from white, so that a lone outlier still shows.
 _DENSITY = LinearSegmentedColormap.from_list("density", ["#7fa9d4", POINTS, "#0b2545"])
+GREYS = LinearSegmentedColormap.from_list("greys", ["#dddddd", GUIDE])
 LINE: dict[str, Any] = {
     "color": FITTED,
     "path_effects": [withStroke(linewidth=3, foreground="white", alpha=0.7)],
@@ -80,7 +81,9 @@ def complete(*values: np.ndarray) -> tuple[np.ndarray, ...]:
     return values if kept.all() else tuple(each[kept] for each in values)
 
 
-def cloud(ax: Axes, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def cloud(
+    ax: Axes, x: np.ndarray, y: np.ndarray, shade: Colormap = _DENSITY
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Draw finite points. Returns the count, mean x and mean y in narrow bins of x, for a smoother."""
     if len(x) <= MOST_MARKERS:
         ax.scatter(
@@ -99,7 +102,13 @@ def cloud(ax: Axes, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarra
     counts = fold_all(split_rows(len(x), 1, 1), count, operator.add).reshape(_BINS, _BINS)
     scale = LogNorm(1, max(10, counts.max()))
     extent = (left, right, bottom, top)
-    ax.imshow(counts, _DENSITY, scale, aspect="auto", interpolation="nearest", origin="lower", extent=extent)
+    ax.imshow(counts, shade, scale, aspect="auto", interpolation="nearest", origin="lower", extent=extent)
+    # A bin is about a pixel, so the points that lie apart get markers too.
+    padded = np.pad(counts, 2)
+    around = sum(padded[i : i + _BINS, j : j + _BINS] for i in range(5) for j in range(5))
+    up, across = np.nonzero((counts > 0) & (around <= 2))
+    places = left + (across + 0.5) * (right - left) / _BINS, bottom + (up + 0.5) * (top - bottom) / _BINS
+    ax.scatter(*places, s=7, color=shade(0.5), linewidths=0)
     middles = (np.arange(_BINS) + 0.5) / _BINS
     totals = counts.sum(axis=0)
     heights = bottom + (top - bottom) * (middles @ counts) / np.maximum(totals, 1)

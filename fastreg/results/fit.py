@@ -280,20 +280,30 @@ class Fit(Tabulated):
         kind = "" if model.covariance.roots is None else " (classical F tests)"
         return self._long_table(*tests, title=f"Analysis of Variance Table{kind}")
 
-    def predict(self, new: Any) -> Any:
-        """Fitted values for new rows. Frames are matched by column name, and tensors give tensors."""
+    def predict(self, new: Any, *, unseen: str = "raise") -> Any:
+        """Fitted values for new rows. Frames are matched by column name, and tensors give tensors.
+
+        unseen : "raise", or "nan" for the rows that have a level that the fit never saw.
+        """
         model, factor = self._model, self._model.estimate.factor
+        encoder = model.encoder_for(unseen)
         blocks = model.encoder.quick_predictors(new) if factor.kept == factor.p else None
         if blocks is None:
-            fitted = rowwise.predictions(model.encoder.predictors(new), model.estimate)
+            fitted = rowwise.predictions(encoder.predictors(new), model.estimate)
             if model.encoder.effects is not None and np.isnan(fitted).any():
-                model.encoder.explain_gaps(new)
+                encoder.explain_gaps(new)
         else:
             fitted = model.estimate.maps.fitted.of_dense(blocks, len(new))
         return like_input(fitted[0] if model.schema.vector else fitted.T, new)
 
     def predict_interval(
-        self, new: Any, *, kind: str = "prediction", level: float = 0.95, weights: Any = None
+        self,
+        new: Any,
+        *,
+        kind: str = "prediction",
+        level: float = 0.95,
+        weights: Any = None,
+        unseen: str = "raise",
     ) -> Interval:
         """Predictions with limits, for a new observation or, if `kind` is "confidence", for the mean.
 
@@ -311,7 +321,7 @@ class Fit(Tabulated):
                 "Use predict, or fit them as factors."
             )
         fitted, errors = rowwise.fitted_and_errors(
-            model.encoder.predictors(new), model.estimate, model.covariance
+            model.encoder_for(unseen).predictors(new), model.estimate, model.covariance
         )
         if kind == "prediction":
             if weights is None and model.estimate.sums.tally.weighted:

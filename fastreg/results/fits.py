@@ -167,9 +167,9 @@ class Fits:
             {name: own.tolist() if own.dtype == object else own for name, own in (labels | columns).items()}
         )
 
-    def predict(self, new: Any, *, by: Any = None) -> Any:
+    def predict(self, new: Any, *, by: Any = None, unseen: str = "raise") -> Any:
         """Each new row's fitted value in its own group. After `fit`, pass the rows' groups as `by`."""
-        fitted = self._many.predictions(new, None if by is None else separate_keys(by))
+        fitted = self._many.predictions(new, None if by is None else separate_keys(by), unseen)
         return like_input(fitted[0] if self._many.schema.vector else fitted.T, new)
 
     def residuals(self, *data: Any, by: Any = None) -> np.ndarray:

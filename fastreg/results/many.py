@@ -26,6 +26,7 @@ from fastreg.sums.by_group import sum_groups, sum_rescaled
 from fastreg.sums.group_sums import GroupSums
 from fastreg.sums.stack import Rule, Solved
 from fastreg.sums.windows import Window, Windows
+from fastreg.support.checks import check_unseen
 from fastreg.support.messages import warn
 from fastreg.support.records import Record, read_array, require
 
@@ -93,7 +94,7 @@ class Many:
     def model_of(self, key: object) -> Model:
         raise NotImplementedError
 
-    def predictions(self, new: Any, by: Sequence[Any] | None) -> np.ndarray:
+    def predictions(self, new: Any, by: Sequence[Any] | None, unseen: str) -> np.ndarray:
         """(k, rows), as are residuals."""
         raise NotImplementedError
 
@@ -151,8 +152,9 @@ class ByGroup(Many):
             )
         return dict(zip(key_roles(len(names)), by, strict=True))
 
-    def predictions(self, new: Any, by: Sequence[Any] | None) -> np.ndarray:
-        return row_results(self.encoder.predictors(new, self._keys(by)), self.router)
+    def predictions(self, new: Any, by: Sequence[Any] | None, unseen: str) -> np.ndarray:
+        encoder = self.encoder.tolerant() if check_unseen(unseen) else self.encoder
+        return row_results(encoder.predictors(new, self._keys(by)), self.router)
 
     def residuals(self, data: tuple[Any, ...], by: Sequence[Any] | None) -> np.ndarray:
         return row_results(self.encoder.observations(data, keys=self._keys(by)), self.router)
@@ -207,7 +209,7 @@ class ByWindow(Many):
     def model_of(self, key: object) -> Model:
         raise TypeError("Windows keep no sums to make a Fit from. Index .params and the other arrays by row.")
 
-    def predictions(self, new: Any, by: Sequence[Any] | None) -> np.ndarray:
+    def predictions(self, new: Any, by: Sequence[Any] | None, unseen: str) -> np.ndarray:
         raise ValueError(
             "Windows cannot predict, as a new row belongs to none. Use the rows of .params you want."
         )
@@ -250,7 +252,7 @@ def fit_groups(
     output = stack.make_output(len(sums.groups), source.schema)
     sums.solve(rule, output)
     if output.out_of_range.any():
-        sums = sum_rescaled(source, sums, np.flatnonzero(output.out_of_range))
+        sums = sum_rescaled(source, sums, np.flatnonzero(output.out_of_range), rule.ridge)
         sums.solve(rule._replace(rescaled=True), output)
     solved = Solved.of(output, source.schema)
     solved = solved._replace(has_gaps=solved.has_gaps or not solved.nobs.all())

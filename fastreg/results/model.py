@@ -16,6 +16,7 @@ from fastreg.inference.first_stage import FirstStage
 from fastreg.inference.statistics import Statistics
 from fastreg.sources.encoders import read_encoder
 from fastreg.sums.sums import Sums
+from fastreg.support.checks import check_unseen
 from fastreg.support.messages import warn
 from fastreg.support.records import Record, require
 
@@ -48,6 +49,9 @@ class Model:
         # In a formula, as in R, only the intercept makes R^2 and F compare with the mean.
         centred = factor.has_constant if self.encoder.intercept is None else factor.intercept
         return Statistics(self.estimate, self.covariance, centred)
+
+    def encoder_for(self, unseen: str) -> Encoder:
+        return self.encoder.tolerant() if check_unseen(unseen) else self.encoder
 
     def to_record(self) -> Record:
         return sums_record(self.encoder, self.estimate.sums) | {

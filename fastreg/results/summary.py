@@ -28,7 +28,8 @@ def summarise(model: Model) -> Summary:
     schema, formula, sections = model.schema, model.encoder.formula, list[Section]()
     if formula is not None:
         weights = f", weights = {schema.weights}" if schema.weights else ""
-        sections += ["Call:", f"lm(formula = {' '.join(formula.split())}{weights})", ""]
+        subset = f", subset = {model.encoder.subset}" if model.encoder.subset else ""
+        sections += ["Call:", f"lm(formula = {' '.join(formula.split())}{subset}{weights})", ""]
     for response, name in enumerate(schema.response_names):
         if response:
             sections.append("")

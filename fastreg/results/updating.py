@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from fastreg.data.batch import Batch, raise_on_bad_value
+from fastreg.readers.arrow_stream import rereadable
 from fastreg.results.collinearity import warn_of_collinearity
 from fastreg.results.model import Model
 from fastreg.sums.precision import measure
@@ -26,6 +27,8 @@ def updated(model: Model, data: tuple[Any, ...], weights: Any, *, drop: bool) ->
     old = model.estimate.sums
     if old.tally.weighted and weights is None and model.encoder.formula is None:
         raise ValueError("This fit is weighted. Pass the new rows' weights= too.")
+    if model.encoder.formula is not None:
+        data = tuple(map(rereadable, data))
     encoder, places = model.encoder.extended(data)
     source = encoder.observations(data, weights)
     new = measure(source)

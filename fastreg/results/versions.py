@@ -13,7 +13,13 @@ from fastreg.formula.design import Design
 from fastreg.support.records import Record, read_array, read_value, require
 
 VERSION = 3
-_NEW_IN_DESIGN: Record = {"by": []}  # since format 2
+_NEW_IN_DESIGN: Record = {
+    "by": [],
+    "subset": None,
+    "expressions": [],
+    "constants": [],
+    "as_in_format_2": True,
+}  # since format 2
 
 
 def upgraded(version: object, record: Record, where: str) -> Record:

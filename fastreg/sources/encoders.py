@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import operator
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -22,10 +23,12 @@ from fastreg.formula.design import Design
 from fastreg.formula.encoding import complete_rows
 from fastreg.formula.syntax import Name, deparse, names_in
 from fastreg.readers.files import FileStream
-from fastreg.readers.frames import Frame, check_columns
+from fastreg.readers.files.common import Roles
+from fastreg.readers.frames import Frame
 from fastreg.sources.matching import open_observations, open_predictors, row_as_table
-from fastreg.sources.matrices import as_matrix, is_small_matrix
+from fastreg.sources.matrices import is_small_matrix
 from fastreg.sources.modelled import glance, modelled, reopen_table, with_new_levels
+from fastreg.sources.subsets import selector
 from fastreg.support.messages import listing, warn
 from fastreg.support.records import Record, read_optional, require
 
@@ -38,6 +41,10 @@ class ArrayEncoder(NamedTuple):
 
     schema: Schema
     intercept: bool | None = None  # False for columns that were selected from a formula with none
+
+    @property
+    def subset(self) -> None:
+        return None
 
     @property
     def formula(self) -> None:
@@ -64,6 +71,12 @@ class ArrayEncoder(NamedTuple):
     def ungrouped(self) -> Encoder:
         return self
 
+    def tolerant(self) -> Encoder:
+        return self
+
+    def factors(self) -> dict[str, list[str]]:
+        return {}
+
     def require_alike(self, other: Encoder) -> None:
         pass
 
@@ -73,7 +86,7 @@ class ArrayEncoder(NamedTuple):
     def rest_on_references(self) -> np.ndarray:
         return np.zeros((0, 1 + self.schema.p), bool)
 
-    def predictors(self, new: Any, keys: Mapping[str, Any] | None = None) -> Source:
+    def predictors(self, new: Any, keys: Mapping[str, Any] | None = None, *, fitted: bool = False) -> Source:
         return open_predictors(self.schema, new, keys)
 
     def quick_predictors(self, new: Any) -> Blocks | None:
@@ -93,11 +106,10 @@ class ArrayEncoder(NamedTuple):
             raise TypeError("A Fit keeps no rows, so pass the data again: X, y.")
         return open_observations(self.schema, data[0], data[1], weights, keys)
 
-    def file_pieces(self, path: str, *, weighted: bool) -> Iterator[tuple[Frame, None]]:
+    def file_pieces(self, path: Any, *, weighted: bool, also: list[str]) -> Iterator[tuple[Frame, object]]:
         columns = list(self.schema.predictor_names)
-        stream = FileStream(path, columns, numeric=columns, gaps=True)
-        check_columns(columns, stream.names, path)
-        return ((frame, None) for frame in stream.frames(columns))
+        stream = FileStream(path, Roles({*columns, *also}, numeric=set(columns)), gaps=True)
+        return ((frame, None) for frame in stream.frames_of(columns, also))
 
     def inputs(self) -> dict[str, str]:
         return dict.fromkeys(self.schema.predictor_names, "number")
@@ -105,7 +117,14 @@ class ArrayEncoder(NamedTuple):
     def input_rows(self, data: tuple[Any, ...], name: str) -> tuple[Source, int]:
         return self.observations(data), self.schema.predictor_names.index(name)
 
-    def sweep(self, data: tuple[Any, ...], name: str, grid: np.ndarray, means: np.ndarray) -> np.ndarray:
+    def sweep(
+        self,
+        data: tuple[Any, ...],
+        name: str,
+        grid: np.ndarray,
+        means: np.ndarray,
+        held: tuple[str, int] | None = None,
+    ) -> np.ndarray:
         rows = np.tile(means, (len(grid), 1))
         rows[:, self.schema.predictor_names.index(name)] = grid
         return rows
@@ -132,6 +151,10 @@ class FormulaEncoder:
         self.design = design
 
     @property
+    def subset(self) -> str | None:
+        return self.design.subset
+
+    @property
     def formula(self) -> str:
         return self.design.formula
 
@@ -148,10 +171,10 @@ class FormulaEncoder:
         design = self.design
         return len(design.columns(observed=False)) == 1 and bool(design.terms.terms) and not design.levels
 
-    def predictors(self, new: Any, keys: Mapping[str, Any] | None = None) -> Source:
+    def predictors(self, new: Any, keys: Mapping[str, Any] | None = None, *, fitted: bool = False) -> Source:
         design = self.design
-        table = reopen_table(row_as_table(new, design.columns(observed=False)), design, observed=False)
-        return modelled(table, design, observed=False)
+        table = reopen_table(row_as_table(new, design.columns(observed=False)), design, observed=fitted)
+        return modelled(table, design, observed=False, fitted=fitted)
 
     def quick_predictors(self, new: Any) -> None:
         return None
@@ -161,6 +184,22 @@ class FormulaEncoder:
 
     def ungrouped(self) -> Encoder:
         return self._ungrouped
+
+    def tolerant(self) -> Encoder:
+        other = copy.copy(self)
+        other.design = copy.copy(self.design)
+        other.design.unseen_is_missing = True
+        return other
+
+    def factors(self) -> dict[str, list[str]]:
+        design, terms = self.design, self.design.terms
+        columns = {
+            terms.variable_names[place]: names_in(terms.variables[place]) for place in design.factor_places
+        }
+        return {
+            name: design.levels[name] if self.effects is None and not set(own) & set(self.inputs()) else []
+            for name, own in columns.items()
+        }
 
     @cached_property
     def _ungrouped(self) -> Encoder:
@@ -188,33 +227,54 @@ class FormulaEncoder:
             raise TypeError("A fit from a formula takes the data as one table, which holds any weights too.")
         return modelled(reopen_table(data[0], self.design, observed=True), self.design, observed=True)
 
-    def file_pieces(self, path: str, *, weighted: bool) -> Iterator[tuple[Frame, object]]:
-        columns, weights = self.design.columns(observed=False), self.design.weights
-        stream = reopen_table(path, self.design, observed=False)
+    def file_pieces(self, path: Any, *, weighted: bool, also: list[str]) -> Iterator[tuple[Frame, object]]:
+        design, stream = self.design, reopen_table(path, self.design, observed=False, also=also)
         assert isinstance(stream, FileStream)
-        check_columns(columns, stream.names, path)
-        if not weighted or weights is None or weights not in stream.names:
-            return ((frame, None) for frame in stream.frames(columns))
-        frames = stream.frames(list(dict.fromkeys([*columns, weights])))
-        return ((frame, as_matrix(frame, "weights", [weights])) for frame in frames)
+        node, columns = design.extras.get("weights"), design.columns(observed=False)
+        if not weighted or node is None or not set(names_in(node)) <= set(stream.names):
+            return ((frame, None) for frame in stream.frames_of(columns, also))
+        frames, needed = stream.frames_of(columns + names_in(node), also), names_in(node)
+        return (
+            (frame, design.scope(frame.select(needed).chunk(slice(None))).numbers(node)) for frame in frames
+        )
 
     def inputs(self) -> dict[str, str]:
         design, terms = self.design, self.design.terms
         variables = zip(terms.variables, terms.variable_names, strict=True)
         names = names_in(*(node for node, name in variables if name not in design.levels))
-        return {name: design.kinds[name] for name in names if design.kinds[name] in ("number", *TIME_KINDS)}
+        return {
+            name: design.kinds[name] for name in names if design.kinds.get(name) in ("number", *TIME_KINDS)
+        }
 
     def input_rows(self, data: tuple[Any, ...], name: str) -> tuple[Source, int]:
-        alone = Design(f"0 ~ I({deparse(Name(name))})", [], kinds=self.design.kinds)
-        return modelled(reopen_table(data[0], self.design, observed=True), alone, observed=False), 0
+        alone = replace(self.design, formula=f"0 ~ I({deparse(Name(name))})", dot=[], levels={})
+        return modelled(
+            reopen_table(data[0], self.design, observed=True), alone, observed=False, fitted=True
+        ), 0
 
-    def sweep(self, data: tuple[Any, ...], name: str, grid: np.ndarray, means: np.ndarray) -> np.ndarray:
+    def sweep(
+        self,
+        data: tuple[Any, ...],
+        name: str,
+        grid: np.ndarray,
+        means: np.ndarray,
+        held: tuple[str, int] | None = None,
+    ) -> np.ndarray:
         """The columns that depend on `name` are averaged over some of the rows, at each value."""
         design, terms, kind = self.design, self.design.terms, self.design.kinds[name]
         moving = {place for place, node in enumerate(terms.variables) if name in names_in(node)}
+        table = reopen_table(data[0], design, observed=True)
+        sample = glance(
+            table,
+            design.columns(observed=True),
+            partial(_some_complete_rows, design),
+            select=selector(design),
+        )
+        if held is not None:
+            moving.add(terms.variable_names.index(held[0]))
+            design = copy.copy(design)
+            design.held = held
         affected = np.repeat([bool(moving & set(term)) for term in terms.terms], design.widths)
-        table = reopen_table(data[0], design, observed=False)
-        sample = glance(table, design.columns(observed=False), _some_complete_rows)
         rows = np.tile(means, (len(grid), 1))
         for row, value in zip(rows, grid, strict=True):
             values = np.full(sample.rows, value)
@@ -273,11 +333,18 @@ class AbsorbedEncoder(FormulaEncoder):
     def input_rows(self, data: tuple[Any, ...], name: str) -> tuple[Source, int]:
         return self.observations(data), self.design.schema.predictor_names.index(name)
 
-    def sweep(self, data: tuple[Any, ...], name: str, grid: np.ndarray, means: np.ndarray) -> np.ndarray:
+    def sweep(
+        self,
+        data: tuple[Any, ...],
+        name: str,
+        grid: np.ndarray,
+        means: np.ndarray,
+        held: tuple[str, int] | None = None,
+    ) -> np.ndarray:
         return ArrayEncoder(self.design.schema).sweep(data, name, grid, means)
 
-    def predictors(self, new: Any, keys: Mapping[str, Any] | None = None) -> Source:
-        return within(super().predictors(new), self.codes)
+    def predictors(self, new: Any, keys: Mapping[str, Any] | None = None, *, fitted: bool = False) -> Source:
+        return within(super().predictors(new, fitted=fitted), self.codes)
 
     def observations(
         self,
@@ -311,8 +378,9 @@ def read_encoder(record: Record, schema: Schema) -> Encoder:
     return AbsorbedEncoder(design, Effects.from_record(record["effects"], schema.p + schema.k, widths))
 
 
-def _some_complete_rows(chunk: Chunk) -> Chunk:
-    usable = np.flatnonzero(complete_rows(list(chunk.columns.values()), chunk.rows))
+def _some_complete_rows(design: Design, chunk: Chunk) -> Chunk:
+    scope = design.scope(chunk)
+    usable = np.flatnonzero(complete_rows(list(map(scope.variable, design.terms.variables)), chunk.rows))
     picked = usable[:: max(1, len(usable) // _AVERAGED_ROWS)]
     return chunk._replace(
         columns={name: take(column, picked) for name, column in chunk.columns.items()}, rows=len(picked)

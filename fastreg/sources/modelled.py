@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import partial
@@ -23,16 +24,18 @@ from fastreg.data.source import (
 )
 from fastreg.formula.design import Design
 from fastreg.formula.errors import TooFewValuesError, UnseenLevelError
-from fastreg.formula.functions import FACTOR_FUNCTIONS, bind
+from fastreg.formula.functions import FACTOR_FUNCTIONS, SWITCHES, Calendar, bind, check_calls, class_of
 from fastreg.formula.learning import learn_constants
 from fastreg.formula.survey import with_levels, with_more_levels
-from fastreg.formula.syntax import Call, Name, Node, names_in, walk
+from fastreg.formula.syntax import Call, Name, Node, names_in, parse_expression, walk
+from fastreg.readers.arrow_stream import rereadable
 from fastreg.readers.dask import DaskStream
 from fastreg.readers.files import FileStream
-from fastreg.readers.files.common import MixedColumnError
+from fastreg.readers.files.common import MixedColumnError, Roles
 from fastreg.readers.files.numerals import is_canonical
 from fastreg.readers.frames import Frame, Selection, check_columns, is_frame
 from fastreg.readers.streams import LazyStream, Stream, is_path
+from fastreg.sources.subsets import Select, selector
 from fastreg.support.optional import is_instance
 from fastreg.support.threads import fold_all
 
@@ -48,8 +51,7 @@ def with_design(
     That must read them all, and starts anew if it meets a level or a kind of label that was not foreseen.
     again : whether there will be more than one pass over them.
     """
-    terms = draft.terms
-    extra = [name for name in (draft.weights, *draft.keys, *draft.by) if name is not None]
+    terms, possible = draft.terms, draft.possible_columns()
     numeric = {node.name for node in terms.responses if isinstance(node, Name)} | {draft.weights or ""}
     factors = (
         node for node in terms.variables if isinstance(node, Call) and node.function in FACTOR_FUNCTIONS
@@ -63,9 +65,9 @@ def with_design(
     text: set[str] = set()
     numerals: set[str] = set()
     while True:
-        table = open_table(data, terms.mentioned + extra, text, numeric, labels=labels, numerals=numerals)
-        check_columns(terms.mentioned + extra, table.names)
+        table = open_table(data, Roles(set(possible), text, numeric, labels, numerals, *_clocks(draft)))
         design = draft.for_columns(table.names)
+        _check_names(design, table.names)
         try:
             return _use(table, design, use, drop=drop, again=again)
         except MixedColumnError as error:
@@ -76,19 +78,45 @@ def with_design(
             wider.add(error.column)
 
 
+def _check_names(design: Design, names: list[str]) -> None:
+    terms, extras = design.terms, design.extras.values()
+    try:
+        check_columns([*terms.mentioned, *names_in(*extras), *design.keys, *design.by], names)
+    except ValueError:
+        for node in (*terms.variables, *terms.responses, *extras):
+            check_calls(node)
+        raise
+
+
+def _clocks(design: Design) -> tuple[set[str], set[str]]:
+    """The columns that calendar functions read, and those of them that are used in other ways too."""
+    terms, nodes = design.terms, list[Node]()
+    for text in filter(None, (design.weights, design.subset)):
+        with suppress(ValueError):
+            nodes.append(parse_expression(text, SWITCHES))
+    parts = [
+        part for root in (*terms.variables, *terms.responses, *terms.offsets, *nodes) for part in walk(root)
+    ]
+    read = Counter(name for part in parts if class_of(part) is Calendar for name in names_in(part))
+    used = Counter(part.name for part in parts if isinstance(part, Name)) + Counter(
+        design.key_columns(observed=True)
+    )
+    return set(read), {name for name in read if used[name] > read[name]}
+
+
 def with_new_levels(design: Design, data: Any) -> Design:
     """A fitted design, with any levels that these rows add put last."""
     if not design.levels:
         return design
     table = reopen_table(data, design, observed=True)
     check_columns(design.columns(observed=True), table.names)
-    return with_more_levels(design, partial(_scan, table, None))
+    return with_more_levels(design, partial(_scan, table, None, select=selector(design)))
 
 
 def _factor_columns(*nodes: Node) -> set[str]:
     """The columns whose own values are levels, as in factor(g) but not factor(x > 0)."""
     calls = (part for node in nodes for part in walk(node) if isinstance(part, Call))
-    arguments = (bind(call).x for call in calls if call.function in FACTOR_FUNCTIONS)
+    arguments = (each for call in calls if call.function in FACTOR_FUNCTIONS for each in bind(call).operands)
     return {argument.name for argument in arguments if isinstance(argument, Name)}
 
 
@@ -97,8 +125,9 @@ def _use(
 ) -> Result:
     check_columns(design.columns(observed=True), table.names)
     witness = Witness()
-    everything = partial(_scan, table, witness)
-    learn_constants(design, everything)
+    # Constants are learned from all the rows, and levels from the subset, whose passes are not comparable.
+    learn_constants(design, partial(_scan, table, witness if design.subset is None else None))
+    select = selector(design)
 
     def used(design: Design, witness: Witness | None) -> Result:
         source = modelled(table, design, observed=True, drop=drop, witness=witness)
@@ -106,27 +135,22 @@ def _use(
 
     # A glance usually sees every level, which spares a pass. If not, the first unseen level says so.
     with suppress(TooFewValuesError, UnseenLevelError):
-        return used(with_levels(design, partial(glance, table)), witness if again or design.learned else None)
-    return used(with_levels(design, everything), witness)
+        return used(
+            with_levels(design, partial(glance, table, select=select), is_sample=True),
+            witness if again or design.learned else None,
+        )
+    return used(with_levels(design, partial(_scan, table, witness, select=select)), witness)
 
 
-def open_table(
-    data: Any,
-    mentioned: Collection[str],
-    text: Collection[str],
-    numeric: Collection[str],
-    gaps: bool = False,
-    *,
-    labels: Collection[str] = (),
-    numerals: Collection[str] = (),
-) -> Table:
+def open_table(data: Any, roles: Roles, *, gaps: bool = False) -> Table:
     """The other arguments tell a file's header and types; see FileStream."""
+    data = rereadable(data)
     if isinstance(data, Frame | Stream):
         return data
     if is_frame(data):
         return Frame(data)
     if is_path(data):
-        return FileStream(data, mentioned, text, numeric, gaps, labels=labels, numerals=numerals)
+        return FileStream(data, roles, gaps=gaps)
     if is_instance(data, "polars", "LazyFrame"):
         return LazyStream(data)
     if is_instance(data, "dask.dataframe", "DataFrame"):
@@ -137,11 +161,11 @@ def open_table(
     )
 
 
-def reopen_table(data: Any, design: Design, observed: bool) -> Table:
+def reopen_table(data: Any, design: Design, observed: bool, also: Collection[str] = ()) -> Table:
     """New data for a fitted design. A file's columns are read as the kinds that they had in the fit."""
     columns, terms = design.columns(observed), design.terms
     if not is_path(data):
-        return open_table(data, columns, (), ())
+        return open_table(data, Roles(set(columns)))
     levels = {
         name: design.levels[variable]
         for variable, node in zip(terms.variable_names, terms.variables, strict=True)
@@ -151,23 +175,19 @@ def reopen_table(data: Any, design: Design, observed: bool) -> Table:
     text, numeric, numerals = [], [], []
     for name in columns:
         kind = design.kinds.get(name)
-        # 7.0 names the level 7 only if every level is a number. A column with no kind is a cluster.
+        # 7.0 names the level 7 only if every level is a number. A column with no kind is a key.
         numbered = name in levels and all(map(is_canonical, levels[name]))
+        if kind is None and name not in design.key_columns(observed):
+            continue  # it had no values in the fit
         if kind is None or (kind in FACTOR_KINDS and numbered):
             numerals.append(name)
         elif kind == "label":
             text.append(name)
         else:
             numeric.append(name)
-    return open_table(
-        data,
-        columns,
-        text,
-        numeric,
-        gaps=True,
-        labels=[*levels, *design.key_columns(observed=False)],
-        numerals=numerals,
-    )
+    labels = {*levels, *design.key_columns(observed=False)}
+    roles = Roles({*columns, *also}, set(text), set(numeric), labels, set(numerals), *_clocks(design))
+    return open_table(data, roles, gaps=True)
 
 
 def _scan(
@@ -177,15 +197,18 @@ def _scan(
     fn: Callable[[Chunk], Result],
     merge: Callable[[Result, Result], Result],
     split: Callable[[int], list[slice]] | None = None,
+    select: Select = Frame.select,
 ) -> Result:
     """Fold over all the rows. `split` cuts up a frame of so many rows."""
     if isinstance(table, Frame):
-        selection = table.select(columns)
+        selection = select(table, columns)
         parts = split(selection.rows) if split else split_rows(selection.rows, 1, len(columns), COLUMN_VIEWS)
         return fold_all(parts, lambda rows: fn(selection.chunk(rows)), merge)
     if witness is not None:
-        return witness.fold(partial(_scan, table, None, columns, split=split), _columns_of, fn, merge)
-    on_frame = partial(_scan, witness=None, columns=columns, fn=fn, merge=merge, split=split)
+        return witness.fold(
+            partial(_scan, table, None, columns, split=split, select=select), _columns_of, fn, merge
+        )
+    on_frame = partial(_scan, witness=None, columns=columns, fn=fn, merge=merge, split=split, select=select)
     return table.fold(columns, on_frame, merge)
 
 
@@ -193,9 +216,15 @@ def _columns_of(chunk: Chunk) -> tuple[int, Mapping[str, Column]]:
     return chunk.rows, chunk.columns
 
 
-def glance(table: Table, columns: list[str], fn: Callable[[Chunk], Result], merge: object = None) -> Result:
+def glance(
+    table: Table,
+    columns: list[str],
+    fn: Callable[[Chunk], Result],
+    merge: object = None,
+    select: Select = Frame.select,
+) -> Result:
     """A scan of a few rows: evenly spaced ones in memory, and the first ones of a stream."""
-    selection = (table.head(columns) if isinstance(table, Stream) else table).select(columns)
+    selection = select(table.head(columns) if isinstance(table, Stream) else table, columns)
     rows = sample_rows(selection.rows, _GLANCE_ROWS)
     chunk = selection.chunk(rows)
     return fn(chunk._replace(locate=lambda row: selection.locate(row * rows.step)))
@@ -208,13 +237,20 @@ def modelled(
     observed: bool,
     drop: bool = True,
     witness: Witness | None = None,
+    fitted: bool = False,
 ) -> Source:
-    """The table's predictors and, if `observed`, its responses, weights and keys."""
+    """The table's predictors and, if `observed`, its responses, weights and keys.
+
+    If either that or `fitted`, the rows are those of the design's subset.
+    """
     columns, encode = design.columns(observed), partial(design.encode, observed=observed, drop=drop)
+    select: Select = Frame.select
+    if observed or fitted:
+        columns, select = list(dict.fromkeys(columns + design.subset_columns)), selector(design)
     check_columns(columns, table.names)
     if isinstance(table, Stream):
-        return _StreamRows(table, design, columns, encode, witness)
-    return _FrameRows(table.select(columns), design, encode)
+        return _StreamRows(table, design, columns, encode, witness, select)
+    return _FrameRows(select(table, columns), design, encode)
 
 
 def _batch_sizes(design: Design) -> tuple[int, int]:
@@ -245,7 +281,9 @@ class _StreamRows(Source):
         columns: list[str],
         encode: Callable[[Chunk], Batch],
         witness: Witness | None,
+        select: Select,
     ) -> None:
+        self.select = select
         self.stream, self.schema, self.columns, self.encode, self.witness = (
             stream,
             design.schema,
@@ -259,15 +297,19 @@ class _StreamRows(Source):
 
     def fold(self, fn: Callable[[Batch], Result], merge: Callable[[Result, Result], Result]) -> Result:
         task = partial(_encoded, self.encode, fn)
-        return _scan(self.stream, self.witness, self.columns, task, merge, self.split)
+        return _scan(self.stream, self.witness, self.columns, task, merge, self.split, self.select)
 
     def require_order(self) -> None:
         self.stream.require_order()
 
     def placed(self) -> Source:
         placed = copy.copy(self)
-        placed.stream = self.stream.placed(self.columns)
+        placed.stream = self.stream.placed(self.columns, partial(_height, self.select, self.columns))
         return placed
+
+
+def _height(select: Select, columns: list[str], frame: Frame) -> int:
+    return select(frame, columns).rows
 
 
 def _encoded(encode: Callable[[Chunk], Batch], fn: Callable[[Batch], Result], chunk: Chunk) -> Result:

@@ -194,11 +194,16 @@ def sum_groups(source: Source, names: list[str], scaling: _Scaling | None = None
     )
 
 
-def sum_rescaled(source: Source, sums: GroupSums, wanted: np.ndarray) -> GroupSums:
+def sum_rescaled(source: Source, sums: GroupSums, wanted: np.ndarray, ridge: float) -> GroupSums:
     """Two more passes, which bring the values of the groups at these places into range."""
     scales = np.ones((len(sums.groups), stack.shape_of(source.schema).q))
-    scales[wanted] = stack.scales_for(source.fold(partial(_sizes, sums.groups, wanted), np.maximum))
+    sizes = source.fold(partial(_sizes, sums.groups, wanted), _larger)
+    scales[wanted] = stack.scales_for(sizes, source.schema.p, ridge)
     return sum_groups(source, list(sums.groups.names), _Scaling(sums.groups, scales))
+
+
+def _larger(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.maximum(a, b)
 
 
 def _sizes(found: Groups, wanted: np.ndarray, batch: Batch) -> np.ndarray:

@@ -44,7 +44,8 @@ def with_fitted(sums: Sums, columns: np.ndarray, slopes: np.ndarray, *, intercep
 def residual_norms(sums: Sums, slopes: np.ndarray, *, intercept: bool) -> np.ndarray:
     """Of each response less X slopes, which are (p, k). With an intercept, residuals have mean 0."""
     about, (p, k) = sums if intercept else sums.about_origin(), sums.schema[:2]
-    steps, products = buffers.zeros((2, k, p)), about.cross[:, p:].copy()
+    steps, products = buffers.zeros((2, k, p)), buffers.empty((2, k, p + 1))
+    products[:] = about.cross[:, p:]
     steps[0] = slopes.T / sums.columns[SCALE, :p] * sums.columns[SCALE, p:-1, None]
     misfit.subtract_dots(steps, products, products, p)
     misfit.subtract_products(about.cross, 0, p, steps, np.tile([0, p], (k, 1)), products)

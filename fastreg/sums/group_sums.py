@@ -75,8 +75,8 @@ class GroupSums:
         """(groups, factors), until they are saved."""
         return self.tallies[:, TALLIES:] > 0
 
-    def exact(self) -> Exact:
-        return stack.make_exact(self.shape, self.storage, self.scales)
+    def exact(self, ridge: float) -> Exact:
+        return stack.make_exact(self.shape, self.storage, self.scales, ridge)
 
     def _in_runs(self, fn: Callable[[np.ndarray, int], None]) -> None:
         """fn(codes, the first place) on all threads."""
@@ -87,7 +87,9 @@ class GroupSums:
     def solve(self, rule: Rule, output: Output) -> None:
         def run(codes: np.ndarray, first: int) -> None:
             solver = stack.make_solver(self.shape, rule, self.storage)
-            stack_solve.solve_groups(self.table, codes, first, self.shape, rule, solver, self.exact(), output)
+            stack_solve.solve_groups(
+                self.table, codes, first, self.shape, rule, solver, self.exact(rule.ridge), output
+            )
 
         self._in_runs(run)
 
@@ -97,7 +99,7 @@ class GroupSums:
         maps = GroupMaps(*(np.zeros((count, *shape)) for shape in shapes))
         self._in_runs(
             lambda codes, first: group_rows.make_maps(
-                self.table, codes, first, self.shape, rule, self.exact(), maps
+                self.table, codes, first, self.shape, rule, self.exact(rule.ridge), maps
             )
         )
         return maps
@@ -107,7 +109,7 @@ class GroupSums:
         return self.table[self.groups.codes[places] + 1]
 
     def of_group(self, place: int) -> Sums:
-        group, exact, tallies = self.rows_at(np.array([place]))[0], self.exact(), self.tallies[place]
+        group, exact, tallies = self.rows_at(np.array([place]))[0], self.exact(0.0), self.tallies[place]
         stack_solve.moments_of(group, self.shape, place, exact)
         tally = Tally(
             int(group[self.shape.q]),

@@ -143,9 +143,11 @@ def storage_of(batch: Batch) -> np.ndarray:
     return columns
 
 
-def scales_for(sizes: np.ndarray) -> np.ndarray:
+def scales_for(sizes: np.ndarray, p: int, ridge: float) -> np.ndarray:
     """Powers of two that bring values of these sizes into range. Those of weights have whole roots."""
     exponents = np.clip(-np.frexp(sizes)[1] // 2 * 2, -1000, 1000)
+    if ridge:
+        exponents[..., 1 : p + 1] = np.minimum(exponents[..., 1 : p + 1], 0)
     return np.where((sizes > RANGE**-0.5) & (sizes < RANGE**0.5), 1.0, np.ldexp(1.0, exponents))
 
 
@@ -190,7 +192,7 @@ def make_solver(shape: Shape, rule: Rule, storage: np.ndarray) -> Solver:
     )
 
 
-def make_exact(shape: Shape, storage: np.ndarray, scales: np.ndarray | None) -> Exact:
+def make_exact(shape: Shape, storage: np.ndarray, scales: np.ndarray | None, ridge: float) -> Exact:
     p, m, zeros = shape.p, shape.q - 1, buffers.zeros
     columns = zeros(storage.shape)
     columns[:] = storage
@@ -203,6 +205,7 @@ def make_exact(shape: Shape, storage: np.ndarray, scales: np.ndarray | None) -> 
         scratch=zeros(cholesky.SCRATCH),
         record=zeros(2 * shape.entries),
         scales=np.ones((1, m + 1)) if scales is None else scales,
+        has_ridge=ridge > 0,
     )
 
 

@@ -150,7 +150,7 @@ class Windows:
                 return
             position += 1 + int(later[0])
             own = self.rows[self._places(self._start(position), position + 1), :q]
-            scales = stack.scales_for(abs(own).max(axis=0))
+            scales = stack.scales_for(abs(own).max(axis=0), self.shape.p, rule.ridge)
             if (scales == 1).all():  # its weights have faded, which no scale undoes
                 continue
             rows = stack.make_rows(len(self.rows), self.shape)
@@ -178,7 +178,7 @@ class Windows:
         )
         solver, exact = (
             stack.make_solver(shape, rule, self.storage),
-            stack.make_exact(shape, self.storage, scales),
+            stack.make_exact(shape, self.storage, scales, rule.ridge),
         )
         kit, state = (stack.make_adder(shape), solver, exact, output), self._state_before(start, rows)
         step = stack.CALL_PRODUCTS // (shape.entries * shape.q) + 1

@@ -29,3 +29,10 @@ def check_missing(missing: object) -> bool:
     if missing not in ("raise", "drop"):
         raise ValueError(f'missing is {missing!r}. Use "raise" or "drop".')
     return missing == "drop"
+
+
+def check_unseen(unseen: object) -> bool:
+    """Whether a level that the fit never saw gives NaN."""
+    if unseen not in ("raise", "nan"):
+        raise ValueError(f'unseen is {unseen!r}. Use "raise" or "nan".')
+    return unseen == "nan"

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.estimators.estimate import Solution
+from fastreg.estimators.estimate import History, Solution
 from fastreg.estimators.solvers.cholesky import Solver
 from fastreg.estimators.solvers.problem import Problem, as_start
 from fastreg.kernels import buffers
@@ -21,7 +21,15 @@ from fastreg.support.messages import warn
 
 _ALL_KEPT = 2000  # iterations recorded one by one; after that, records are 1% apart
 _MOST_ITERATIONS, _MOST_WORK = 2_000_000, 1e10  # when `iterations` is not given
+_DIVERGING_STEPS = 12
 _CALL_WORK = 2e8  # multiply-adds between looks at Ctrl-C
+
+
+class DivergenceError(ValueError):
+    """`alpha` is too large. `history` has the first steps, which `plot.descent(error)` draws."""
+
+    factor: Factor
+    history: History
 
 
 @dataclass(frozen=True)
@@ -55,7 +63,11 @@ class GradientDescent(Solver):
     def run(self, factor: Factor) -> Solution:
         problem = Problem(factor, standardise=self.alpha is None)
         A, b, theta = problem.A, problem.b, problem.start(self.start)
-        alpha, momentum = self._pace(A)
+        try:
+            alpha, momentum = self._pace(A)
+        except DivergenceError as error:
+            error.factor, error.history = factor, self._first_steps(problem, theta)
+            raise
         step_work = len(b) * (len(A) + 4) ** 2
         limit = int(self.iterations or min(_MOST_ITERATIONS, max(10_000, _MOST_WORK / step_work)))
         counted = self.alpha is not None and self.iterations is not None
@@ -81,6 +93,27 @@ class GradientDescent(Solver):
             )
         return problem.solution(last, converged, iterations, (np.concatenate(marks), np.concatenate(paths)))
 
+    @np.errstate(all="ignore")
+    def _first_steps(self, problem: Problem, theta: np.ndarray) -> History:
+        """While they are finite."""
+        A, steps = problem.A, np.arange(_DIVERGING_STEPS + 1)
+        path, work = buffers.empty((len(steps), *theta.shape)), buffers.empty((2, len(A)))
+        descend(
+            A,
+            np.ascontiguousarray(A.T),
+            problem.b,
+            float(self.alpha or 0),
+            0.0,
+            np.minimum(steps, 1),
+            theta,
+            theta.copy(),
+            work,
+            path,
+        )
+        history = problem.solution(path[0], converged=False, iterations=0, path=(steps, path)).history
+        assert history is not None
+        return History(*(part[(history.cost < 1e150).all(axis=1) | (steps == 0)] for part in history))
+
     def _pace(self, A: np.ndarray) -> tuple[float, float]:
         """The step size and the momentum."""
         if not len(A):
@@ -91,7 +124,7 @@ class GradientDescent(Solver):
             return 1 / largest**2, (largest - least) / (largest + least)
         stable = 2 / largest / largest
         if self.alpha >= stable:
-            raise ValueError(
+            raise DivergenceError(
                 f"alpha={self.alpha:g} diverges on this data: the largest stable alpha is "
                 f"{stable * (1 - 6e-4):.4g}. "  # rounded down
                 "Use a smaller one, or GradientDescent() to have it chosen."
