@@ -141,7 +141,7 @@ def test_a_signal_leaves_no_temporary_file(name, run, tmp_path):
     (tmp_path / "out.csv").write_text("earlier")
     script = f"""import signal, sys, fastreg.cli
 signal.signal(signal.{name}, signal.SIG_DFL)
-fastreg.Fit.predict = lambda *_: signal.raise_signal(signal.{name})
+fastreg.Fit.predict = lambda *_, **__: signal.raise_signal(signal.{name})
 fastreg.cli.main(sys.argv[1:])"""
     arguments = ["predict", tmp_path / "model.json", tmp_path / "data.csv", "-o", tmp_path / "out.csv"]
     code = subprocess.call([sys.executable, "-c", script, *arguments], cwd=Path(__file__).parents[1])

@@ -20,12 +20,11 @@ def design_of(terms, **fields):
         "formula": f"y ~ {terms}",
         "dot": [],
         "weights": None,
-        "keys": [],
         "kinds": {"total": "number", "x": "number", "g": "label"},
         "learned": {"scale(total)": [1.0, 2.0]},
         "levels": {"g": ["a", "b", "c"], "factor(total > 1)": ["FALSE", "TRUE"]},
     }
-    return Design.from_record(record | fields)
+    return Design.from_record(Design("", []).to_record() | record | fields)
 
 
 def encoded(design, total):

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastreg
 from fastreg.readers.files import FileStream, records
+from fastreg.readers.files.common import Roles
 
 ROWS = 24
 X = np.sin(np.arange(ROWS) ** 2.0)
@@ -128,7 +129,7 @@ def test_a_long_id_cannot_be_both_a_predictor_and_the_cluster(tmp_path):
 
 def test_long_integers_arrive_exactly_wherever_they_stand(tmp_path):
     values = [1] * 20 + [2**53 + 1, 2**62 + 1]
-    frames = FileStream(write(tmp_path / "a.csv", values), ["g"]).frames(["g"])
+    frames = FileStream(write(tmp_path / "a.csv", values), Roles({"g"})).frames(["g"])
     assert [value for frame in frames for value in frame.data["g"]] == values
     path = write(tmp_path / "b.csv", [2**60 + 1] * 20 + [0.5, 1e30])
     assert fastreg.lm("g ~ 1", path).params == pytest.approx((20 * 2**60 + 1e30) / 22)

@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from fastreg.readers.files import FileStream, parquet_file, records
-from fastreg.readers.files.common import MixedColumnError
+from fastreg.readers.files.common import MixedColumnError, Roles
 
 pl = pytest.importorskip("polars")
 
@@ -35,15 +35,21 @@ def save(request, tmp_path, monkeypatch):
     return write
 
 
+def files_of(path, mentioned, gaps=False, **roles):
+    return FileStream(
+        path, Roles(set(mentioned), **{role: set(names) for role, names in roles.items()}), gaps=gaps
+    )
+
+
 def read(path, columns="yxg", **options):
-    files = FileStream(path, columns, **options)
+    files = files_of(path, columns, **options)
     pieces = list(files.pieces(columns))
     assert sum(piece.size for piece in pieces) == files.size
     return pl.concat((piece.read() for piece in pieces), how="vertical_relaxed")
 
 
 def places(path, columns):
-    pieces = FileStream(path, columns).pieces(columns)
+    pieces = files_of(path, columns).pieces(columns)
     return [piece.locate(row) for piece in pieces for row in range(piece.read().height)]
 
 
@@ -73,7 +79,7 @@ SAVED = {
 def test_saved_forms_give_the_clean_rows(save, form):
     path = save(SAVED[form])
     assert read(path).rows() == ROWS
-    assert FileStream(path, ["y"]).names == ["y", "x", "g"]
+    assert files_of(path, ["y"]).names == ["y", "x", "g"]
 
 
 @pytest.mark.parametrize("spelling", ["NA", "N/A", "NaN", "nan", "null", "#N/A", "None", ".", " na "])
@@ -109,7 +115,7 @@ def test_text_columns_keep_their_spelling(save):
     ],
 )
 def test_type_comes_from_the_first_values(save, cell, value):
-    frames = FileStream(save("y,x\n" + "1,NA\n" * 50 + f"1,{cell}\n"), "yx").frames(["y", "x"])
+    frames = files_of(save("y,x\n" + "1,NA\n" * 50 + f"1,{cell}\n"), "yx").frames(["y", "x"])
     *missing, found = (each for frame in frames for each in frame.data["x"])
     assert missing == [None] * 50
     assert (found, type(found)) == (value, type(value))
@@ -128,16 +134,15 @@ def test_late_decimal_is_kept(save, separator, cell):
         (f"Title\n\ny,x,g\n{FILLER}\n1,oops,a\n", "line 55, column 'x': 'oops'"),
         (f"y,x,g\n{FILLER}1,2,3\n", r"line 52, column 'g': '3'.*factor\(g\)"),
         ('y,x,g\n1,2,"a\nb"\n1,oops,c\n', "line 4, column 'x'"),
-        ('y,x,g\n1,"1,234.5",a\n', "line 2, column 'x': '1,234.5' is a formatted number"),
-        ("y,x,g\n1,$3,a\n", "formatted number"),
+        ('y,x,g\n1,"12,34.5",a\n', "line 2, column 'x': '12,34.5' is a formatted number"),
         ("y,x,g\n1,5%,a\n", "formatted number"),
         ("y,x,g\n1,1.5 kg,a\n", "formatted number"),
         ('y,x,g\n1,"1,234",a\n', "'1,234' is ambiguous"),
         ("y;x;g\n1;1.234;a\n", "'1.234' is ambiguous"),
         ("y;x;g\n1;1,5;a\n" + FILLER.replace(",", ";") + "1;1.234;a\n", "line 53.*'1.234' is ambiguous"),
-        ("y,x,g\n1,01/02/2024,a\n", "'01/02/2024' is not a date"),
-        ("y,x,g\n1,01-02-24,a\n", "'01-02-24' is not a date"),
-        ("y,x,g\n1,5 Jan 2024,a\n", "is not a date"),
+        ("y,x,g\n1,01/02/2024,a\n", "'01/02/2024' may have its day or its month first"),
+        ("y,x,g\n1,01-02-24,a\n", "'01-02-24' is a date of unknown form"),
+        ("y,x,g\n1,35 Jan 2024,a\n", "date of unknown form"),
         ("y,x,g\n1,2023-02-29,a\n", "is not a date"),
         ("y,x,g\n1,2024-01-01 10:00,a\n1,2024-01-01 10:00Z,a\n", "line 3.*is not a time"),
         (f"y,x,g,z\n{FILLER}", "line 2: the header has 4 fields, but this row has 3"),
@@ -146,7 +151,7 @@ def test_late_decimal_is_kept(save, separator, cell):
         (f'y,x,g\n1,2,"a\n{FILLER}', "line 2: a quote opens"),
         (f'y,x,g\n1,2,"a\n{FILLER}1,2,"b"\n', "line 2: a quote opens"),
         ("y,x,g,x\n1,2,a,3\n", "2 columns named 'x'"),
-        (f"y,x,g\n{FILLER}1,2,café\n".encode("latin-1"), "line 52: this is not UTF-8"),
+        (f"y,x,g\n{FILLER}1,2,café\n".encode("latin-1"), "line 52, column 'g': this is not UTF-8"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
         (CLEAN.encode("utf-16-le"), "not UTF-8"),
         ("", "is empty"),
@@ -179,10 +184,10 @@ def test_stray_quotes_lose_no_rows(save):
 
 
 def test_header_search(save):
-    assert FileStream(save("Model of x, y\ny,,\n" + CLEAN), ["y"]).names == ["y", "x", "g"]
-    assert FileStream(save("Title\n" + CLEAN), ["typo"]).names == ["y", "x", "g"]
-    assert FileStream(save("Title\n" + CLEAN), []).names == ["y", "x", "g"]
-    assert FileStream(save('y,"two\nlines"\n1,2\n'), ["y"]).names == ["y", "two\nlines"]
+    assert files_of(save("Model of x, y\ny,,\n" + CLEAN), ["y"]).names == ["y", "x", "g"]
+    assert files_of(save("Title\n" + CLEAN), ["typo"]).names == ["y", "x", "g"]
+    assert files_of(save("Title\n" + CLEAN), []).names == ["y", "x", "g"]
+    assert files_of(save('y,"two\nlines"\n1,2\n'), ["y"]).names == ["y", "two\nlines"]
     assert read(save("y,2019\n1,2\n"), ["2019"]).rows() == [(2.0,)]
     assert read(save(",g\na,g\nb,h\n"), "g").rows() == [("g",), ("h",)]
 
@@ -210,7 +215,7 @@ def test_gzip(save):
 
 
 def test_pieces_repeat_and_read_on_threads(save):
-    files = FileStream(save("y,x\n" + "".join(f"{i},0\n" for i in range(300))), "y")
+    files = files_of(save("y,x\n" + "".join(f"{i},0\n" for i in range(300))), "y")
     with ThreadPoolExecutor(4) as pool:
         for _ in range(2):
             frames = pool.map(lambda piece: piece.read(), files.pieces(["y"]))
@@ -230,7 +235,7 @@ def test_folders_globs_and_lists(save):
 @pytest.mark.parametrize("name", ["absent.csv", "*.csv", ""])
 def test_missing_files(tmp_path, name):
     with pytest.raises(FileNotFoundError, match=tmp_path.name):
-        FileStream(tmp_path / name, "y")
+        files_of(tmp_path / name, "y")
 
 
 @pytest.mark.parametrize("arrow", [True, False])
@@ -244,7 +249,7 @@ def test_parquet_streams_any_row_groups(tmp_path, monkeypatch, group, arrow):
     frame = pl.DataFrame({"g": ["NA", None] * 55, "unused": 0, "y": range(2**60, 2**60 + 110)})
     frame.write_parquet(path, row_group_size=group)
     assert read(path, "yg").equals(frame["y", "g"])
-    assert max(piece.read().height for piece in FileStream(path, "").pieces("yg")) <= 8
+    assert max(piece.read().height for piece in files_of(path, "").pieces("yg")) <= 8
     assert places(path, "yg") == [f"{path}, row {row}" for row in range(1, 111)]
 
 

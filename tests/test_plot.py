@@ -33,7 +33,7 @@ def test_line_holds_the_others_at_their_means_and_draws_bands():
 def test_line_follows_a_formulas_curve():
     x = np.linspace(1, 5, 60)
     data = {"$x^{$": x, "g": ["a", "b"] * 30, "y": x**2 * np.tile([1, 3], 30) + np.sin(x * 99) / 1e6}
-    ax = plot.line(fastreg.lm("y ~ g * I(`$x^{$`^2)", data), data, level=None)
+    ax = plot.line(fastreg.lm("y ~ g * I(`$x^{$`^2)", data), data, by=False, level=None)
     (curve,) = ax.lines
     assert_allclose(curve.get_ydata(), 2 * curve.get_xdata() ** 2, atol=1e-5)
     assert ax.get_xlabel() == "$x^{$"
