@@ -25,8 +25,8 @@ from fastreg.results.fits import Fits
 from fastreg.results.many import key_roles
 from fastreg.results.moments import Moments, parts_of
 from fastreg.results.plan import Plan
+from fastreg.sources.array_encoder import ArrayEncoder
 from fastreg.sources.dispatch import open_arrays, required, separate_keys
-from fastreg.sources.encoders import ArrayEncoder
 from fastreg.sources.matrices import series_name
 from fastreg.sums.folds import MAX_FOLDS, Folds
 from fastreg.sums.precision import measure
@@ -219,6 +219,8 @@ def _estimator(intercept: Any, ridge: Any, solver: Any, penalty: Any) -> Estimat
 def _folds(folds: Any, penalty: Any, errors: CovarianceEstimator | None) -> Folds | None:
     if folds is None and not (isinstance(penalty, Lasso) and penalty.alpha is None):
         return None
+    if hasattr(folds, "get_n_splits"):
+        raise TypeError("folds is a splitter. Give a number, or each row's fold, or use fastreg.sklearn.")
     if folds is not None and not isinstance(folds, Number):
         return Folds(None)
     wanted = f"a whole number from 2 to {MAX_FOLDS:,}, or each row's fold"

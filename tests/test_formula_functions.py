@@ -91,6 +91,7 @@ def test_a_knot_on_the_boundary(term):
         ("ifelse(z > 0, log(z), NA)", lambda d: np.log(d.z.where(d.z > 0))),
         ("pmin(x, z, 1)", lambda d: np.minimum(d.x, d.z).clip(None, 1)),
         ("round(x, 1)", lambda d: d.x.round(1)),
+        ("I(ifelse(z > 0, NA, year) %in% c(1999, NA))", lambda d: (d.z > 0) | (d.year == 1999)),
         ("sign(z)", lambda d: np.sign(d.z)),
         ("I((x - mean(x)) / sd(x) * pi)", lambda d: (d.x - d.x.mean()) / d.x.std() * np.pi),
         ("ifelse(g == 'a', 'yes', 'no')", lambda d: d.g == "a"),

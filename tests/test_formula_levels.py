@@ -26,6 +26,7 @@ ORDERS = [
 
 @pytest.mark.parametrize("form", ["NFC", "NFD"])
 @pytest.mark.parametrize("order", ORDERS, ids=lambda order: ascii(order[0]))
+@pytest.mark.filterwarnings("ignore:.*differ only in case")
 def test_text_sorts_as_in_r(order, form):
     levels = [unicodedata.normalize(form, level) for level in order]
     fit = lm("y ~ 0 + g", {"g": levels[::-1] * 2, "y": np.arange(2.0 * len(levels))})

@@ -314,6 +314,10 @@ def test_windows_by_row():
     assert list(pl.DataFrame(fits.table()).columns[:3]) == ["shop", "row", "term"] and fits.nobs[7] == 0
     assert_allclose(fits.residuals(data), data.y - fits.params[:, 0] - fits.params[:, 1] * data.x, atol=1e-12)
     assert_array_equal(pickle.loads(pickle.dumps(fits)).params, fits.params)
+    through_0 = fastreg.lm("y ~ 0 + x", data, window=9)
+    assert_allclose(through_0.residuals(data), data.y - through_0.params[:, 0] * data.x, atol=1e-12)
+    with pytest.warns(FitWarning, match="none has 1,000 complete rows"):
+        fastreg.lm("y ~ x", data, window=1000)
     fading = fastreg.lm("y ~ x", data, window=Window(halflife=9))
     assert np.isnan(fading.pvalues).all() and "not precision weights" in repr(fading)
 

@@ -51,7 +51,7 @@ SLOPES = {
     "encoding": (CLEAN.encode("utf-16"), {"encoding": "utf-16"}, 1.94),
     "separator": (CLEAN.replace(",", ":"), {"separator": ":"}, 1.94),
     "header": ("x,y,z\n" + CLEAN, {"header": 2}, 1.94),
-    "missing": (CLEAN + "5,***\n-99,1\n", {"missing": ["***", "-99"]}, 1.94),
+    "missing": (CLEAN + "5,***\n-99.0,1\n", {"missing": ["***", -99]}, 1.94),
     "rows": (CLEAN.replace("\n2", "\n\n2") + '\nSource: "ours\na,b,c\n', {"rows": 4}, 1.94),
 }
 
@@ -88,6 +88,12 @@ def test_no_header(form, save):
         (CLEAN + "Source: ours\n", "line 6.*rows="),
         (CLEAN + "\na,b\n1,2\n", "line 7.*rows="),
         (rows("1234", "a,{x},{y}", "id,x,y\n") + "Total,10,20\n,,\n", "line 6.*total"),
+        (rows("1234", "{x},{y},a", "x,y,id\n") + "10,20,Sum\nSource: ours,,\n", "line 6.*total"),
+        (rows(["$1,100", "$2,250", "$3,300", "$4,900"]), "header has 2 fields"),
+        (rows("1234", "2024-01-0{x} 10:00 {y}", "x y\n"), "header has 2 fields"),
+        (rows("1234", "{x} {y} #{n}", "x y\n"), "header has 2 fields"),
+        (rows("1234", '"${x},000",{y}'), "decimal="),
+        (rows("1234", "1/1{x}/2024 9:00 AM,{y}"), "%p"),
         (rows(["$1", "€2", "$3", "$4"]), "formatted number"),
         (rows(["999", '"1,000"', '"1,001"', '"1,002"']), "decimal="),
         (CLEAN.replace(".", ","), "header has 2 fields"),
@@ -103,7 +109,28 @@ def test_na_among_codes(save):
     path = save(rows(["EU", "NA", "AS", "EU"]) + "NA,1\n")
     with pytest.warns(fastreg.FitWarning, match="NA in 2 rows.*missing=") as caught:
         assert fastreg.lm("y ~ x", path, se="HC0").nobs == 3
-    assert len(caught) == 1 and "xNA" in fastreg.lm("y ~ x", Csv(path, missing=[])).names
+    fit = fastreg.lm("y ~ x", Csv(path, missing=[]))
+    assert len(caught) == 1 and "xNA" in fit.names
+    assert_allclose(fit.predict(path)[1], (3.9 + 1) / 2)
+
+
+def test_what_differs_between_files_or_from_the_format(save):
+    with pytest.raises(ValueError, match="one unit"):
+        fastreg.lm("y ~ x", [save(rows("1234", "${x},{y}")), save(rows("1234", "€{x},{y}"), "other.csv")])
+    with pytest.raises(ValueError, match="unknown form"):
+        fastreg.lm("y ~ x", Csv(save(rows("1234", "0{x}/02/24,{y}")), dates="%d/%m/%Y"))
+
+
+@pytest.mark.parametrize("twins", [("North", "north"), ("caf\u00e9", "cafe\u0301")])
+def test_levels_that_look_alike(twins, save):
+    with pytest.warns(fastreg.FitWarning, match="count as two"):
+        assert fastreg.lm("y ~ x", save(rows([*twins, "south", "south"]))).rank == 3
+
+
+def test_a_column_in_capitals_is_not_a_constant(save):
+    assert_allclose(
+        fastreg.lm("y ~ I(x * pi)", save(rows("1234", "{x},{y},5", "x,y,PI\n"))).coef, 1.94 / np.pi
+    )
 
 
 def test_many_small_files(save, tmp_path):
@@ -156,7 +183,7 @@ def test_a_pipeline(save, tmp_path, monkeypatch, capsys):
         "NA",
     ]
     assert main(["predict", model, new, "--keep", "id,x", "-o", out]) == 0
-    assert pl.read_parquet(out)["id"][1] == "=2+2"
+    assert pl.read_parquet(out).row(1)[:2] == ("=2+2", "2")
     assert_allclose(pl.read_parquet(out)["fit"], fastreg.load(model).predict(new))
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"x,y\n1,oops\n")))
     assert main(["fit", "-", "y ~ x"]) == 1 and "standard input, line 2" in capsys.readouterr().err

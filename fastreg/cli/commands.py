@@ -16,6 +16,7 @@ from fastreg.cli.outputs import as_text, draw, write_tables
 from fastreg.estimators.solvers.cholesky import Solver
 from fastreg.inference.choice import Errors
 from fastreg.minimise.optim import METHODS
+from fastreg.readers.files.stream import KEPT
 from fastreg.readers.frames import Frame
 from fastreg.results.fit import Fit, model_of
 from fastreg.results.fits import Fits, many_of
@@ -117,7 +118,7 @@ def predict(options: argparse.Namespace) -> None:
         }
         if clash := columns.keys() & kept:
             raise ValueError(f"--keep names {clash.pop()!r}, and so does the output. Rename that column.")
-        return {name: frame.column(name) for name in kept} | columns
+        return {name: frame.column(KEPT + name) for name in kept} | columns
 
     with open_data(options, [options.output]) as data:
         pieces = model.encoder.file_pieces(data, weighted=options.interval == "prediction", also=kept)

@@ -34,6 +34,9 @@ class Encoder(Protocol):
     def formula(self) -> str | None: ...
 
     @property
+    def schema(self) -> Schema: ...
+
+    @property
     def subset(self) -> str | None: ...
 
     @property

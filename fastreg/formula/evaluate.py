@@ -153,8 +153,11 @@ class Scope:
                 value = _ARITHMETIC[sign](self.floats(left, value), self.floats(right))
             elif sign == "%in%":
                 listed = constant(right, chain)
-                levels = [label_text(each) for each in (listed if isinstance(listed, list) else [listed])]
-                value = Key(levels).find(self.labels(left, value)) >= 0
+                members = listed if isinstance(listed, list) else [listed]
+                codes = Key([label_text(each) for each in members if each == each]).find(
+                    self.labels(left, value)
+                )
+                value = (codes >= 0) | ((codes == MISSING_CODE) & any(each != each for each in members))
             elif sign in _COMPARISONS:
                 value = self._compare(sign, _Side(left, value), _Side(right, self.value(right)))
             elif sign in ("&", "|"):

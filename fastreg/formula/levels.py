@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import unicodedata
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -48,6 +50,16 @@ def present_levels(column: Column, rows: np.ndarray) -> Found:
     texts = [value if type(value) is str else label_text(value) for value in values]
     declared = [(labels.levels, dict(zip(texts, places.tolist(), strict=True)))] if labels.declared else []
     return Found(dict(zip(texts, values, strict=True)), declared)
+
+
+def look_alikes(levels: Iterable[str]) -> tuple[str, str] | None:
+    """The first two that a reader would take for one. In short codes, such as Aa and aa, case is meant."""
+    seen: dict[str, str] = {}
+    for level in levels:
+        plain = unicodedata.normalize("NFKC", level)
+        if (first := seen.setdefault(plain.casefold() if len(plain) > 4 else plain, level)) != level:
+            return first, level
+    return None
 
 
 def label_in_row(column: Column, row: int) -> str:

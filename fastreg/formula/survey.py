@@ -15,7 +15,7 @@ from fastreg.formula.errors import TooFewValuesError, too_wide
 from fastreg.formula.functions import bind, class_of
 from fastreg.formula.gaps import count_gaps, first_row_is_complete, no_complete_row
 from fastreg.formula.learning import Scan
-from fastreg.formula.levels import Found, present_levels
+from fastreg.formula.levels import Found, look_alikes, present_levels
 from fastreg.formula.numerals import is_mostly_numerals, numerals_caution, stray_complaint
 from fastreg.formula.syntax import Call, Node, deparse, names_in, walk
 
@@ -69,6 +69,11 @@ def with_levels(design: Design, scan: Scan, *, is_sample: bool = False) -> Desig
                 raise TooFewValuesError(complaint)  # words may yet prevail, if these rows are a sample
             if caution := numerals_caution(nodes[name], found.present):
                 cautions.append(caution)
+        if alike := look_alikes(found.present):
+            cautions.append(
+                f"The factor {name!r} has levels that differ only in case or in their encoding: "
+                f"{alike[0]!a} and {alike[1]!a}. They count as two. If they are one, spell them alike."
+            )
     levels = {name: _ordered(name, nodes[name], found) for name, found in survey.factors.items()}
     return design.completed(survey.kinds, levels, cautions)
 

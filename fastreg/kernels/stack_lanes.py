@@ -174,7 +174,8 @@ class _Sweep:
             r2 = (self.explained[y] + penalty.value) / (self.explained[y] + left)
             about_mean = (self.kept[y] > 0).choose(-(rss / self.kept[y]) + 1, nan)
             out[first], out[first + k] = sigma, self.has_constant.value.choose(about_mean, r2)
-            out[first + k * 2], out[first + k * 2 + errors] = level.value, sigma * variance.llvm("sqrt")
+            out[first + k * 2] = _is_set(self.rule.intercept).choose(level.value, 0)
+            out[first + k * 2 + errors] = sigma * variance.llvm("sqrt")
             with code.loop(1, p + 1) as j:
                 error = sigma * (-S[self.own(j)]).llvm("sqrt")
                 out[first + (j + 2) * k + errors] = (self.kept[j] > 0).choose(error, nan)

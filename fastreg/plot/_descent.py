@@ -56,7 +56,7 @@ def descent(
         # The first few steps often do most of the work.
         row[0].set_xscale("symlog", linthresh=1, linscale=0.3)
         row[0].set_xlim(0, max(np.max(run.get_xdata()) for run in runs))
-    if history.cost[:, which].max() > 100 * (least or history.cost[:, which].min()) > 0:
+    if history.cost[:, which].max() > 30 * (least or history.cost[:, which].min()) > 0:
         row[0].set_yscale("log")
     name_axes(row[0], "Iteration", "Cost", "Cost by iteration")
     if not with_path:

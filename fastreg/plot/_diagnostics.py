@@ -68,6 +68,7 @@ def diagnostics(
     else:
         _scatter(fourth, rows, leverage, standardised, _largest(cook))
         fourth.axhline(0, color=GUIDE, linestyle=":", linewidth=1)
+        fourth.ticklabel_format(axis="x", scilimits=(-2, 4))
         _cook_contours(fourth, fit.rank)
         label(fourth, "Leverage", "Standardised residuals", "Residuals vs Leverage")
     return grid

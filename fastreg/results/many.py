@@ -69,6 +69,8 @@ class Many:
     def warn_of_gaps(self, noun: str, least_rows: int) -> None:
         """One warning, that counts the fits with so many rows that have a NaN."""
         solved = self.solved
+        if least_rows and solved.nobs[-1] < least_rows and solved.nobs.max() < least_rows:
+            warn(f"All the {noun} are NaN, as none has {least_rows:,} complete rows. Lower min_rows.")
         if self.unanchored is None and not solved.has_gaps:
             return
         counted, unfit = solved.nobs >= least_rows, np.isnan(self.params).any(axis=(1, 2))
@@ -179,6 +181,9 @@ class ByGroup(Many):
         fields = {name: read_array(record["fits"], name, count, *shape) for name, shape in shapes.items()}
         unanchored = (
             None if record["unanchored"] is None else read_array(record, "unanchored", count, p + 1) > 0
+        )
+        require(
+            all(((fields[name] >= 0) & (fields[name] < 2**62)).all() for name in ("nobs", "df")), "counts"
         )
         if errors is not None:
             require(errors["kind"] in HC_KINDS, "kind of errors")

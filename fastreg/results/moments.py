@@ -9,7 +9,7 @@ import numpy as np
 from fastreg.data.encoder import Encoder
 from fastreg.results.model import read_sums, sums_record
 from fastreg.results.versions import VERSION, upgraded
-from fastreg.sources.encoders import ArrayEncoder
+from fastreg.sources.array_encoder import ArrayEncoder
 from fastreg.sums.sums import Sums
 from fastreg.support.messages import suggestion
 from fastreg.support.records import Record

@@ -23,6 +23,8 @@ def updated(model: Model, data: tuple[Any, ...], weights: Any, *, drop: bool) ->
             raise ValueError(
                 f"A fit with {name} cannot be updated exactly, since that would take the old rows again. "
                 "Fit all the data together: lm takes a folder or a list of files."
+                + " Or fit with penalty=Lasso(fit.alpha), which needs no folds."
+                * model.estimate.is_sparse
             )
     old = model.estimate.sums
     if old.tally.weighted and weights is None and model.encoder.formula is None:

@@ -18,8 +18,8 @@ from fastreg.results.fit import Fit
 from fastreg.results.model import Model
 from fastreg.results.moments import Moments, parts_of
 from fastreg.sklearn._base import ByMoments, require_rows, result_dtype
+from fastreg.sources.array_encoder import ArrayEncoder
 from fastreg.sources.arrays import Arrays
-from fastreg.sources.encoders import ArrayEncoder
 from fastreg.sums.eliminate import ROUNDED_TOL
 from fastreg.sums.factor import Factor
 from fastreg.sums.precision import measure

@@ -14,7 +14,7 @@ from fastreg.estimators.validation import for_each_fold, path_errors
 from fastreg.results.fit import Fit
 from fastreg.results.model import Model
 from fastreg.sklearn._base import ByMoments, require_rows, result_dtype
-from fastreg.sources.encoders import ArrayEncoder
+from fastreg.sources.array_encoder import ArrayEncoder
 from fastreg.sums.precision import measure
 from fastreg.sums.sums import Sums
 

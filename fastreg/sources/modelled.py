@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import copy
-from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from fastreg.data.batch import Batch
-from fastreg.data.columns import FACTOR_KINDS, Chunk, Column
+from fastreg.data.columns import Chunk, Column
 from fastreg.data.passes import Witness
 from fastreg.data.source import (
     COLUMN_VIEWS,
@@ -24,22 +23,17 @@ from fastreg.data.source import (
 )
 from fastreg.formula.design import Design
 from fastreg.formula.errors import TooFewValuesError, UnseenLevelError
-from fastreg.formula.functions import FACTOR_FUNCTIONS, SWITCHES, Calendar, bind, check_calls, class_of
+from fastreg.formula.functions import FACTOR_FUNCTIONS, check_calls
 from fastreg.formula.learning import learn_constants
 from fastreg.formula.survey import with_levels, with_more_levels
-from fastreg.formula.syntax import Call, Name, Node, names_in, parse_expression, walk
-from fastreg.readers.arrow_stream import rereadable
-from fastreg.readers.dask import DaskStream
-from fastreg.readers.files import FileStream
+from fastreg.formula.syntax import CONSTANTS, Call, Name, names_in
 from fastreg.readers.files.common import MixedColumnError, Roles
-from fastreg.readers.files.numerals import is_canonical
-from fastreg.readers.frames import Frame, Selection, check_columns, is_frame
-from fastreg.readers.streams import LazyStream, Stream, is_path
+from fastreg.readers.frames import Frame, Selection, check_columns
+from fastreg.readers.streams import Stream, is_path
 from fastreg.sources.subsets import Select, selector
-from fastreg.support.optional import is_instance
+from fastreg.sources.tables import Table, clock_columns, factor_columns, open_table, reopen_table
 from fastreg.support.threads import fold_all
 
-Table = Frame | Stream
 _GLANCE_ROWS = 8192
 
 
@@ -51,7 +45,11 @@ def with_design(
     That must read them all, and starts anew if it meets a level or a kind of label that was not foreseen.
     again : whether there will be more than one pass over them.
     """
-    terms, possible = draft.terms, draft.possible_columns()
+    terms = draft.terms
+    if not is_path(data):
+        return _fit_table(draft, open_table(data, Roles(set())), use, drop=drop, again=again)
+    # A header's names count in any letter case, and a column PI must not take the place of pi.
+    possible = set(draft.possible_columns()) - CONSTANTS.keys()
     numeric = {node.name for node in terms.responses if isinstance(node, Name)} | {draft.weights or ""}
     factors = (
         node for node in terms.variables if isinstance(node, Call) and node.function in FACTOR_FUNCTIONS
@@ -61,15 +59,13 @@ def with_design(
     used = {*names_in(*terms.variables, *terms.offsets, *terms.responses), *numeric}
     keys = set(draft.key_columns(observed=True))
     may_be_text |= (keys & set(terms.mentioned) if terms.dotted else keys) - used
-    labels = keys | _factor_columns(*terms.variables)
+    labels = keys | factor_columns(*terms.variables)
     text: set[str] = set()
     numerals: set[str] = set()
     while True:
-        table = open_table(data, Roles(set(possible), text, numeric, labels, numerals, *_clocks(draft)))
-        design = draft.for_columns(table.names)
-        _check_names(design, table.names)
+        table = open_table(data, Roles(possible, text, numeric, labels, numerals, *clock_columns(draft)))
         try:
-            return _use(table, design, use, drop=drop, again=again)
+            return _fit_table(draft, table, use, drop=drop, again=again)
         except MixedColumnError as error:
             # Labels are read as numbers, which sort as numbers, unless some are too long or are words.
             wider = numerals if error.too_long else text
@@ -88,22 +84,6 @@ def _check_names(design: Design, names: list[str]) -> None:
         raise
 
 
-def _clocks(design: Design) -> tuple[set[str], set[str]]:
-    """The columns that calendar functions read, and those of them that are used in other ways too."""
-    terms, nodes = design.terms, list[Node]()
-    for text in filter(None, (design.weights, design.subset)):
-        with suppress(ValueError):
-            nodes.append(parse_expression(text, SWITCHES))
-    parts = [
-        part for root in (*terms.variables, *terms.responses, *terms.offsets, *nodes) for part in walk(root)
-    ]
-    read = Counter(name for part in parts if class_of(part) is Calendar for name in names_in(part))
-    used = Counter(part.name for part in parts if isinstance(part, Name)) + Counter(
-        design.key_columns(observed=True)
-    )
-    return set(read), {name for name in read if used[name] > read[name]}
-
-
 def with_new_levels(design: Design, data: Any) -> Design:
     """A fitted design, with any levels that these rows add put last."""
     if not design.levels:
@@ -113,16 +93,11 @@ def with_new_levels(design: Design, data: Any) -> Design:
     return with_more_levels(design, partial(_scan, table, None, select=selector(design)))
 
 
-def _factor_columns(*nodes: Node) -> set[str]:
-    """The columns whose own values are levels, as in factor(g) but not factor(x > 0)."""
-    calls = (part for node in nodes for part in walk(node) if isinstance(part, Call))
-    arguments = (each for call in calls if call.function in FACTOR_FUNCTIONS for each in bind(call).operands)
-    return {argument.name for argument in arguments if isinstance(argument, Name)}
-
-
-def _use(
-    table: Table, design: Design, use: Callable[[Design, Source], Result], *, drop: bool, again: bool
+def _fit_table(
+    draft: Design, table: Table, use: Callable[[Design, Source], Result], *, drop: bool, again: bool
 ) -> Result:
+    design = draft.for_columns(table.names)
+    _check_names(design, table.names)
     check_columns(design.columns(observed=True), table.names)
     witness = Witness()
     # Constants are learned from all the rows, and levels from the subset, whose passes are not comparable.
@@ -140,54 +115,6 @@ def _use(
             witness if again or design.learned else None,
         )
     return used(with_levels(design, partial(_scan, table, witness, select=select)), witness)
-
-
-def open_table(data: Any, roles: Roles, *, gaps: bool = False) -> Table:
-    """The other arguments tell a file's header and types; see FileStream."""
-    data = rereadable(data)
-    if isinstance(data, Frame | Stream):
-        return data
-    if is_frame(data):
-        return Frame(data)
-    if is_path(data):
-        return FileStream(data, roles, gaps=gaps)
-    if is_instance(data, "polars", "LazyFrame"):
-        return LazyStream(data)
-    if is_instance(data, "dask.dataframe", "DataFrame"):
-        return DaskStream(data)
-    raise TypeError(
-        f"The data is a {type(data).__name__}, but a formula needs named columns. "
-        "Pass a data frame, a dict of columns or a file's path."
-    )
-
-
-def reopen_table(data: Any, design: Design, observed: bool, also: Collection[str] = ()) -> Table:
-    """New data for a fitted design. A file's columns are read as the kinds that they had in the fit."""
-    columns, terms = design.columns(observed), design.terms
-    if not is_path(data):
-        return open_table(data, Roles(set(columns)))
-    levels = {
-        name: design.levels[variable]
-        for variable, node in zip(terms.variable_names, terms.variables, strict=True)
-        if variable in design.levels
-        for name in ([node.name] if isinstance(node, Name) else _factor_columns(node))
-    }
-    text, numeric, numerals = [], [], []
-    for name in columns:
-        kind = design.kinds.get(name)
-        # 7.0 names the level 7 only if every level is a number. A column with no kind is a key.
-        numbered = name in levels and all(map(is_canonical, levels[name]))
-        if kind is None and name not in design.key_columns(observed):
-            continue  # it had no values in the fit
-        if kind is None or (kind in FACTOR_KINDS and numbered):
-            numerals.append(name)
-        elif kind == "label":
-            text.append(name)
-        else:
-            numeric.append(name)
-    labels = {*levels, *design.key_columns(observed=False)}
-    roles = Roles({*columns, *also}, set(text), set(numeric), labels, set(numerals), *_clocks(design))
-    return open_table(data, roles, gaps=True)
 
 
 def _scan(

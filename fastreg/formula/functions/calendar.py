@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from fastreg.data.columns import is_missing
+from fastreg.data.columns import Labels, kind_of
 from fastreg.formula.functions.base import Function, Value
 
 if TYPE_CHECKING:
@@ -31,7 +31,9 @@ class Calendar(Function):
 
     def apply(self, scope: Scope) -> Value:
         times = scope.value(self.x)
-        if not isinstance(times, str | float | bool) and is_missing(times).all():
+        if (isinstance(times, Labels) or (isinstance(times, np.ndarray) and times.ndim)) and kind_of(
+            times
+        ) is None:
             return np.full(scope.rows, np.nan)
         if not isinstance(times, np.ndarray) or times.dtype.kind != "M":
             raise TypeError(

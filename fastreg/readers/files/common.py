@@ -33,6 +33,7 @@ class Roles:
     numerals : read as text, in which each number has its canonical spelling if they hold numbers.
     clocks : times whose hour or day is wanted, and so are read as written, whatever their offset.
     instants : those of them whose distance from other times matters too, and so can have no offset.
+    levels : labels that a model was fitted with, which are not missing even if they look it, as NA does.
     """
 
     mentioned: set[str]
@@ -42,6 +43,7 @@ class Roles:
     numerals: set[str] = field(default_factory=set)
     clocks: set[str] = field(default_factory=set)
     instants: set[str] = field(default_factory=set)
+    levels: set[str] = field(default_factory=set)
 
 
 def polars() -> ModuleType:

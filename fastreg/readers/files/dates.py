@@ -35,6 +35,9 @@ def as_iso(cells: Series, order: str | None) -> Series:
         return cells
     if order and "%" in order:
         times = cells.str.to_datetime(order, strict=False)
+        times = times.set(
+            (times.dt.year() < 100).fill_null(value=False), None
+        )  # %Y took a year of two digits
         has_clock = any(field in order for field in ("%H", "%I", "%T", "%R", "%X"))
         return times.dt.to_string("%Y-%m-%d" + " %H:%M:%S%.f" * has_clock + "%:z" * ("z" in order)).fill_null(
             cells

@@ -167,12 +167,14 @@ class _Head:
         rows, start, is_quoted = list[str](), layout.start, self.head[layout.start :][:1] == b'"'
         while start < len(self.head) and len(rows) < _SAMPLE_ROWS:
             row = self.split(start, layout.separator)
-            if row.extent and row.extent != len(layout.fields) + 1:
+            if row.extent and (row.extent != len(layout.fields) + 1 or row.fields[-1].startswith("#")):
                 return False
             rows, start = rows + row.fields[:1] * bool(row.extent), row.start
-        # Between commas, a number too many is likelier to be the two halves of a decimal.
-        is_doubtful = layout.separator == "," and not is_quoted and any(map(NUMBER.fullmatch, rows))
-        return len(set(rows)) == len(rows) > 1 and not is_doubtful
+        # Otherwise the extra field is likelier to come from a value that holds the separator.
+        is_counted = layout.separator != "," and rows == [str(n + 1) for n in range(len(rows))]
+        return len(set(rows)) == len(rows) > 1 and (
+            is_quoted or is_counted or all(name[:1].isalpha() for name in rows)
+        )
 
 
 def _is_numbers(layout: Layout) -> bool:

@@ -36,16 +36,22 @@ class BlockParser:
     """Reads some columns of one file, on any thread. It learns how from `sample`, the first block.
 
     respelled : the label columns in which it has met a spelling that is not canonical, such as 007.
+    shared : what all the files have in common, of how each column is written.
     codes_like_na : by column and block, the cells that say NA among codes such as EU and AS.
     """
 
     def __init__(
-        self, sample: TextBlock, types: dict[str, CellType], roles: Roles, gaps: bool, orders: dict[str, str]
+        self,
+        sample: TextBlock,
+        types: dict[str, CellType],
+        roles: Roles,
+        gaps: bool,
+        shared: dict[str, Spellings],
     ) -> None:
         self._layout = layout = sample.layout
         self._types, self._roles, self._gaps = types, roles, gaps
         self._positions = dict(zip(types, layout.positions(types), strict=True))
-        self._orders, self._given = orders, layout.options.missing_spellings
+        self._shared, self._given = shared, layout.options.missing_spellings
         self.respelled: set[str] = set()
         self.codes_like_na: dict[tuple[str, int], int] = {}
 
@@ -143,8 +149,7 @@ class BlockParser:
             if name in self._label_marks:
                 mark = self._label_marks[name].choose({name: cells}, records)
             cells = cells.str.strip_chars()
-            is_proven, order = self._layout.options.decimal is not None, self._orders.get(name)
-            spellings = Spellings(mark, is_proven, self._given, order, name in roles.clocks)
+            spellings = self._shared.get(name, Spellings())._replace(mark=mark, missing=self._given)
             self._note_doubts(name, cells, records)
             try:
                 values = (convert_labels if name in roles.labels else convert)(cells, cell_type, spellings)

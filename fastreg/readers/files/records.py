@@ -27,7 +27,10 @@ RECORD_BYTES = 1 << 23  # the longest record; an unclosed quote must not pull in
 
 QUOTE, NEWLINE = b'"\n'
 FIELD_END, RECORD_END = "\x1f", "\x1e"
-TOTAL = re.compile(rb'[\s",;|]*((?:grand )?totals?):?"? *[,;|\t]', re.IGNORECASE)
+TOTAL = re.compile(
+    rb'(?:^|[,;|\t])[ "]*((?:grand )?totals?|sum)(?: \([^)]*\))?:?[ "]*(?:[,;|\t]|\r?$)', re.IGNORECASE
+)
+_MOST_NOTES = 20  # lines after a total
 UNCLOSED = 'a quote opens here and does not close at the end of a value. Inside a value, write " as "".'
 
 FOOTER = "Delete it, or stop before it with Csv(path, rows=...)."
@@ -111,12 +114,18 @@ def _row_ends(data: bytes, quotes: Offsets, layout: Layout) -> Offsets:
 
 
 def _refuse_total(data: bytes, layout: Layout, offset: int) -> None:
-    last_line = data.rstrip(layout.separator.encode() + b'" \t\r\n').rfind(b"\n") + 1
-    total = TOTAL.match(data, last_line)
-    if total and data.count(total[1]) == 1:
-        raise ValueError(
-            f"{layout.locate(offset + last_line)}: this last row looks like a total, not data. {FOOTER}"
-        )
+    """Lines with one value or none may follow it."""
+    end, separator = len(data) - 1, layout.separator.encode()
+    for _ in range(_MOST_NOTES if layout.options.rows is None and data else 0):
+        start = data.rfind(b"\n", 0, end) + 1
+        if not start or separator in data[start:end].strip(separator + b'" \t\r'):
+            total = TOTAL.search(data[start:end])
+            if total and data.count(total[1]) == 1:
+                raise ValueError(
+                    f"{layout.locate(offset + start)}: this last row looks like a total, not data. {FOOTER}"
+                )
+            return
+        end = start - 1
 
 
 def _find_quotes(data: bytes, layout: Layout, offset: int) -> tuple[Offsets, bool]:
@@ -261,8 +270,9 @@ class Records:
             ragged[long] = self._filled(extra, self.ends[long])
         if ragged.any():
             row = ragged.argmax()
+            separator = " " if self.layout.spaced else self.layout.separator
             remedy = (
-                f"Quote values that hold {self.layout.separator!r}, and name every column."
+                f"Quote values that hold {separator!r}, and name every column."
                 if long[row]
                 else f"Fix it. Is it a footer, or another table? {FOOTER}"
             )

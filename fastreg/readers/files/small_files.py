@@ -1,6 +1,7 @@
 """Runs of small text files with one header are read as one, since setting up for each would cost more."""
 
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ from fastreg.readers.csv_options import Csv
 from fastreg.readers.files.layout import Layout, find_layout
 
 _MANY_FILES, _SMALL_BYTES, _RUN_BYTES = 32, 1 << 17, 1 << 23
+_TOTAL = re.compile(rb"total|\bsum\b", re.IGNORECASE)
 
 
 def find_layouts(paths: list[str], mentioned: set[str], options: Csv) -> Iterator[Layout]:
@@ -34,4 +36,4 @@ def _plain_content(path: str) -> bytes:
     with open(path, "rb", buffering=0) as file:
         data = file.read(_SMALL_BYTES)
     is_whole = len(data) < _SMALL_BYTES and data.endswith(b"\n") and not data.count(b'"') % 2
-    return data if is_whole and b"total" not in data[-4096:].lower().partition(b"\n")[2] else b""
+    return data if is_whole and not _TOTAL.search(data[-4096:].partition(b"\n")[2]) else b""

@@ -20,6 +20,8 @@ from fastreg.support.forks import claim_polars
 if TYPE_CHECKING:
     from polars import DataFrame
 
+KEPT = "\0"
+
 
 class FileStream(PieceStream):
     """One table, held in a file, a glob, a folder or a list of them.
@@ -55,11 +57,15 @@ class FileStream(PieceStream):
         return Frame(frame, piece.locate)
 
     def frames_of(self, columns: list[str], also: list[str]) -> Iterator[Frame]:
-        """The columns `also` are only passed on, so in text files they stay as they were written."""
+        """The columns `also` are only passed on: as they were written, and with KEPT before their names."""
         check_columns(columns + also, self.names, self._first)
-        if isinstance(self._files, TextFiles):
-            self._files.pass_on(set(also) - set(columns))
-        return self.frames(list(dict.fromkeys(columns + also)))
+        frames = self.frames(list(dict.fromkeys(columns + also * isinstance(self._files, ParquetFiles))))
+        if not also:
+            return frames
+        if isinstance(self._files, ParquetFiles):
+            return (_with_kept(frame, frame.data[also]) for frame in frames)
+        kept = self._files.as_written(also).pieces(tuple(also))
+        return (_with_kept(frame, piece.read()) for frame, piece in zip(frames, kept, strict=True))
 
     def pieces(self, columns: Iterable[str]) -> Iterator[Piece]:
         """The rows of `columns`, in order. The pieces' sizes add up to `size`."""
@@ -72,3 +78,7 @@ class FileStream(PieceStream):
     def end_pass(self) -> None:
         if isinstance(self._files, TextFiles):
             self._files.report_doubts()
+
+
+def _with_kept(frame: Frame, kept: DataFrame) -> Frame:
+    return Frame(frame.data.hstack([column.alias(KEPT + column.name) for column in kept]), frame.locate)

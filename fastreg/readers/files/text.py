@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -13,7 +15,7 @@ from fastreg.readers.files.dates import EITHER_WAY, YEAR_MONTH, proven_order
 from fastreg.readers.files.parser import BlockParser
 from fastreg.readers.files.records import Records, text_blocks
 from fastreg.readers.files.small_files import find_layouts
-from fastreg.readers.files.values import TIME_TYPES, CellType, infer_type, present
+from fastreg.readers.files.values import MISSING, TIME_TYPES, CellType, Spellings, infer_type, present
 from fastreg.readers.streams import Piece
 from fastreg.support.messages import listing, warn
 
@@ -26,8 +28,10 @@ class TextFiles:
 
     def __init__(self, paths: list[str], roles: Roles, gaps: bool, options: Csv) -> None:
         self._roles, self._gaps = roles, gaps
+        if options.missing is None and roles.levels.intersection(MISSING):
+            options = replace(options, missing=[text for text in MISSING if text not in roles.levels])
         self._layouts = list(find_layouts(paths, roles.mentioned, options))
-        self._options, self._orders = options, dict[str, str]()  # of day and month, by column
+        self._options, self._spellings = options, dict[str, Spellings]()
         self._types = dict.fromkeys(roles.text, CellType.LABEL)
         self._parsers: dict[tuple[str, ...], dict[str, BlockParser]] = {}  # by columns, then by file
         self._in_use: dict[str, BlockParser] = {}
@@ -36,8 +40,12 @@ class TextFiles:
         self._spellings_checked: set[str] = set()
         self.names = [name for name in self._layouts[0].fields if name]
 
-    def pass_on(self, columns: set[str]) -> None:
-        self._types |= dict.fromkeys(columns, CellType.VERBATIM)
+    def as_written(self, columns: list[str]) -> TextFiles:
+        """The same files, in the same pieces, with these columns as plain text."""
+        other = copy.copy(self)
+        other._types, other._parsers = dict.fromkeys(columns, CellType.VERBATIM), {}  # noqa: SLF001
+        other._roles = Roles(self._roles.mentioned)  # noqa: SLF001
+        return other
 
     def pieces(self, columns: tuple[str, ...]) -> Iterator[Piece]:
         for layout in self._layouts:
@@ -49,7 +57,7 @@ class TextFiles:
         for layout in self._layouts:
             for block in text_blocks(layout):
                 if layout.path not in parsers:
-                    parsers[layout.path] = BlockParser(block, types, self._roles, self._gaps, self._orders)
+                    parsers[layout.path] = BlockParser(block, types, self._roles, self._gaps, self._spellings)
                 parser = parsers[layout.path]
                 yield Piece(block.size, partial(parser.read, block), partial(parser.locate, block))
 
@@ -98,10 +106,15 @@ class TextFiles:
                 if len(values := present(cells, self._options.missing_spellings)):
                     found = infer_type(values, name in self._roles.numeric, self._options.dates)
                     self._types[name] = self._for_role(name, found, values)
-                    if self._types[name] in TIME_TYPES and (
-                        order := self._options.dates or self._order(name, values)
-                    ):
-                        self._orders[name] = order
+                    order = self._options.dates or (
+                        self._order(name, values) if found in TIME_TYPES else None
+                    )
+                    self._spellings[name] = Spellings(
+                        is_proven=self._options.decimal is not None,
+                        dates=order,
+                        as_written=name in self._roles.clocks,
+                        signs=set(),
+                    )
 
     def _order(self, name: str, values: Series) -> str | None:
         """Of day and month. It may take reading on to the first date that tells."""

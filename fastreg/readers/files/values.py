@@ -52,6 +52,7 @@ class Spellings(NamedTuple):
     missing: list[str] | None = None  # as the user gave them
     dates: str | None = None
     as_written: bool = False  # a time's offset is ignored
+    signs: set[str] | None = None  # of currencies, that the column has had so far
 
 
 @dataclass
@@ -116,14 +117,24 @@ def _blanked(cells: Series, spellings: list[str]) -> Series:
 
 
 def _without_missing(cells: Series, spellings: Spellings) -> Series:
-    return cells if spellings.missing is None else _blanked(cells, ["", *spellings.missing])
+    """A code such as -999 is matched by its value."""
+    if spellings.missing is None:
+        return cells
+    pl = polars()
+    codes = pl.Series(spellings.missing, dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls()
+    if len(codes):
+        is_code = _with_point(cells, spellings.mark).cast(pl.Float64, strict=False).is_in(codes.implode())
+        cells = cells.set(is_code.fill_null(value=False), None)
+    return _blanked(cells, ["", *spellings.missing])
 
 
 def _unformatted(cells: Series, spellings: Spellings) -> Series:
     """With no currency sign, typographic minus or thousands separators, where their meaning is plain."""
     mark, other = (r"\.", ",") if spellings.mark == "." else (",", r"\.")
     cells, signs = cells.str.replace("\u2212", "-", literal=True), cells.str.extract(r"(\p{Sc})").drop_nulls()
-    if signs.n_unique() == 1:
+    known = set() if spellings.signs is None else spellings.signs
+    known.update(signs.unique())
+    if len(known) == 1:
         cells = cells.str.replace(r"^([-+]?)\p{Sc}\s?|\s?\p{Sc}$", "${1}")
     grouped = cells.str.contains(rf"^[-+]?[1-9]\d{{0,2}}({other}\d{{3}})+({mark}\d*)?$").fill_null(
         value=False
@@ -202,22 +213,21 @@ def _shown(value: str) -> str:
 def _problem(value: str, cell_type: CellType, mark: str) -> str:
     """Why `value` does not fit, and the first half of the remedy."""
     cell, shown = polars().Series([value]), _shown(value)
-    if cell_type is CellType.NUMBER and cell.str.contains(r"^[-+]?\d*[.,]\d+$")[0]:
+    if cell_type is CellType.NUMBER and cell.str.contains(r"^[-+]?(\d*[.,]\d+|\p{Sc}\d+[.,]\d{3})$")[0]:
         return (
             f"{shown} is ambiguous where the decimal mark appears to be {mark!r}. "
-            'Say which it is with Csv(path, decimal=".") or ",", and use one throughout'
+            'Use one mark throughout, and name it with Csv(path, decimal=".") or ","'
         )
     if cell_type is CellType.NUMBER and cell.str.contains(NUMBER_LIKE)[0]:
-        return f"{shown} is a formatted number. Write it plainly, as in -1234.5"
+        return f"{shown} is a formatted number. Write it plainly and in one unit, as in -1234.5"
     if cell_type is CellType.WORD:
         return f"{shown} looks like a number or date, but other values are words. Fix the cells"
     if cell_type in TIME_TYPES and cell.str.contains(DATE_LIKE)[0] and not cell.str.contains(DAY)[0]:
-        doubt = (
-            "may have its day or its month first"
-            if cell.str.contains(EITHER_WAY)[0]
-            else "is a date of unknown form"
-        )
-        return f'{shown} {doubt}. Say which with Csv(path, dates="dmy"), "mdy" or a format such as "%d/%m/%y"'
+        if cell.str.contains(EITHER_WAY + r"[ \d:]*$")[0]:
+            return (
+                f'{shown} may have its day or its month first. Say which with Csv(path, dates="dmy") or "mdy"'
+            )
+        return f'{shown} is a date of unknown form. Give it, as in Csv(path, dates="%m/%d/%y %I:%M %p")'
     return (
         f"{shown} is not {cell_type.value}. Fix the cell, list it in Csv(path, missing=...) "
         "if it stands for no value, or stop before a footer with rows=..."
