@@ -107,3 +107,16 @@ def test_dask_frame(race, name):
         lambda: smf.ols(formula, frame.compute()).fit().bse,
     )
     race("8 parts", name, ours if name == "fastreg" else theirs)
+
+
+@each("name", ["fastreg", "Polars, only reading"])
+def test_tiny_files(race, tmp_path, name):
+    """3,000 CSV files of 20 rows"""
+    data = pl.DataFrame(np.random.default_rng(0).normal(size=(60_000, 3)), schema=["a", "b", "y"])
+    for number, part in enumerate(data.iter_slices(20)):
+        part.write_csv(tmp_path / f"{number}.csv")
+    runs = {
+        "fastreg": lambda: fastreg.lm("y ~ .", tmp_path),
+        "Polars, only reading": lambda: pl.read_csv(tmp_path / "*.csv"),
+    }
+    race("3,000 x 20 rows", name, runs[name])

@@ -21,7 +21,7 @@ def opened(
     try:
         with open(path, "rb") as disk:
             stream = gzip.GzipFile(fileobj=disk) if path.lower().endswith(".gz") else disk
-            read: Read = stream.read
+            read: Read = partial(_read_to_line_end, disk) if stream is disk else stream.read
             if encoding or spaced:
                 text = io.TextIOWrapper(
                     stream, encoding or "utf-8-sig", "strict" if encoding else "surrogateescape"
@@ -34,6 +34,15 @@ def opened(
         raise ValueError(f"{path} is not {encoding} text. Give its own encoding.") from None
     except PermissionError:
         raise ValueError(f"{path} cannot be read: permission denied.") from None
+
+
+def _read_to_line_end(disk: io.BufferedReader, size: int) -> bytes:
+    """Looking ahead for a line's end spares copying the whole block to cut it there."""
+    start = disk.tell()
+    disk.seek(size, io.SEEK_CUR)
+    size += len(disk.readline(size // 64))
+    disk.seek(start)
+    return disk.read(size)
 
 
 def _read_text(text: io.TextIOWrapper, size: int) -> bytes:

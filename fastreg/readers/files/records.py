@@ -67,6 +67,8 @@ def text_blocks(layout: Layout) -> Iterator[TextBlock]:
             if last := len(chunk) < wanted:
                 data, rest = (rest + chunk).rstrip(b"\r\n "), b""
                 data += b"\n" if data else b""
+            elif not rest and chunk.endswith(b"\n"):
+                data = chunk
             elif cut := chunk.rfind(b"\n") + 1:
                 data, rest = b"".join((rest, memoryview(chunk)[:cut])), chunk[cut:]
             else:
