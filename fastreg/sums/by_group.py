@@ -156,7 +156,7 @@ class _Partial:
             own_codes = np.append(codes, np.full(2, -1, np.int32)).take(other.waiting.codes)
             self._add(other.waiting._replace(codes=own_codes), workers)
         if other.tallies.any():
-            self.tallies[codes] += other.tallies
+            self.tallies[codes] += other.tallies[: len(codes)]  # it has room to spare if it has grown
         merge_storage(self.storage, for_kernels(other.storage, np.float64))
         self.lightest, self.keyless = min(self.lightest, other.lightest), self.keyless + other.keyless
         return self
