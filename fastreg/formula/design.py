@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -13,18 +12,22 @@ import numpy as np
 from fastreg.data.batch import Batch
 from fastreg.data.columns import KINDS, Chunk, kind_of
 from fastreg.data.key import Key
-from fastreg.data.schema import MAX_COLUMNS, Schema
-from fastreg.data.source import Sparsity
-from fastreg.data.sparse import layout_of
+from fastreg.data.schema import Schema
+from fastreg.formula.coding import Coding, coding_of
 from fastreg.formula.encoding import encode_chunk
-from fastreg.formula.errors import too_wide
 from fastreg.formula.evaluate import Scope
-from fastreg.formula.functions import SWITCHES, bind, class_of
+from fastreg.formula.functions import SWITCHES
 from fastreg.formula.functions.base import Function
-from fastreg.formula.multiples import Multiple, find_multiples
-from fastreg.formula.naming import Variable, column_names, distinct
-from fastreg.formula.syntax import CONSTANTS, Call, Name, Node, deparse, names_in, parse_expression
-from fastreg.formula.terms import Terms
+from fastreg.formula.syntax import (
+    CONSTANTS,
+    Name,
+    Node,
+    check_formula,
+    deparse,
+    names_in,
+    parse_expression,
+)
+from fastreg.formula.terms import Terms, expand
 from fastreg.support.messages import warn
 
 # For each kind that a column had in the fit, the others that it may have later.
@@ -97,20 +100,16 @@ class Design:
 
     def for_columns(self, names: list[str]) -> Design:
         """A copy that has learned nothing, in which a dot stands for the table's other columns."""
-        known, terms = set(names), self.terms
+        known = set(names)
         expressions = [text for text in (self.weights, self.subset) if text is not None and text not in known]
         constants = [name for name in self.possible_columns() if name in CONSTANTS and name not in known]
-        design = replace(self, learned={}, expressions=expressions, constants=constants)
-        if terms.dotted or constants:
-            terms = design.terms_with([name for name in names if name not in (*self.by, self.folds)])
-        design.dot, design.terms = terms.dot, terms  # spares parsing the formula again
-        return design
+        others = [name for name in names if name not in (*self.by, self.folds)] if self.terms.dotted else []
+        dot = self._terms_with(others, constants).dot
+        return replace(self, dot=list(dot), learned={}, expressions=expressions, constants=constants)
 
     def completed(self, kinds: dict[str, str], levels: dict[str, list[str]], cautions: list[str]) -> Design:
         """A copy with what a survey of the data found."""
-        design = replace(self, kinds=kinds, levels=levels, cautions=tuple(cautions))
-        design.terms = self.terms  # spares parsing the formula again
-        return design
+        return replace(self, kinds=kinds, levels=levels, cautions=tuple(cautions))
 
     def without_instruments(self) -> Design:
         terms = replace(self, with_instruments=False).terms
@@ -128,15 +127,15 @@ class Design:
 
     @cached_property
     def terms(self) -> Terms:
-        return self.terms_with(self.dot)
+        return self._terms_with(self.dot, self.constants)
 
-    def terms_with(self, others: list[str]) -> Terms:
-        """`others` are the columns that a dot may stand for."""
-        return Terms(
+    def _terms_with(self, others: list[str], constants: list[str]) -> Terms:
+        check_formula(self.formula)
+        return expand(
             self.formula,
-            others,
+            tuple(others),
             with_instruments=self.with_instruments,
-            constants=self.constants,
+            constants=tuple(constants),
             as_in_format_2=self.as_in_format_2,
         )
 
@@ -190,10 +189,8 @@ class Design:
     def columns(self, observed: bool) -> list[str]:
         """The columns that predictions read or, if `observed`, that fitting reads."""
         terms = self.terms
-        observations = (*terms.responses, *self.extras.values()) if observed else ()
-        return names_in(
-            *terms.variables, *terms.offsets, *observations, *map(Name, self.key_columns(observed))
-        )
+        observations = [*terms.response_columns, *names_in(*self.extras.values())] if observed else []
+        return list(dict.fromkeys([*terms.predictor_columns, *observations, *self.key_columns(observed)]))
 
     def encodes_like(self, other: Design) -> bool:
         shared = self.kinds.keys() & other.kinds.keys()
@@ -201,97 +198,19 @@ class Design:
         return same_units and (self.learned, self.levels) == (other.learned, other.levels)
 
     @cached_property
-    def full_dummies(self) -> list[set[int]]:
-        """For each term, the places of the factors that keep their first level."""
-        return self.terms.full_dummies(set(self.factor_places))
-
-    @cached_property
-    def factor_places(self) -> list[int]:
-        """Among the variables."""
-        return [place for place, name in enumerate(self.terms.variable_names) if name in self.levels]
-
-    def rest_on_references(self) -> np.ndarray:
-        """(factors, 1 + p): the parameters that are measured at or from its reference level.
-
-        Those are its contrasts, and the terms that they are added to.
-        """
-        terms = [set(term) for term in self.terms.terms]
-        # With no intercept, the first factor has all its levels, which serve as one.
-        constant = next(
-            (n for n, term in enumerate(terms, 1) if len(term) == 1 and self.full_dummies[n - 1]), 0
+    def coding(self) -> Coding:
+        return coding_of(
+            self.terms, tuple((name, tuple(own)) for name, own in self.levels.items()), self.weights
         )
-        resting = np.zeros((len(self.factor_places), 1 + len(terms)), bool)
-        for row, factor in zip(resting, self.factor_places, strict=True):
-            for n, (term, full) in enumerate(zip(terms, self.full_dummies, strict=True), 1):
-                if factor in term - full:
-                    row[n] = True
-                    row[constant] |= term == {factor}
-                    row[1:] |= [other == term - {factor} for other in terms]
-        return resting.repeat([1, *self.widths], axis=1)
+
+    @property
+    def schema(self) -> Schema:
+        return self.coding.schema
 
     @cached_property
     def level_keys(self) -> dict[str, Key]:
         """By factor. A level's code is its place in `levels`."""
         return {name: Key(levels) for name, levels in self.levels.items()}
-
-    @cached_property
-    def multiples(self) -> list[Multiple]:
-        return find_multiples(self.terms, self.levels)
-
-    @cached_property
-    def _coded_terms(self) -> list[list[Variable]]:
-        return [
-            [self._coded(place, full=place in full) for place in term]
-            for term, full in zip(self.terms.terms, self.full_dummies, strict=True)
-        ]
-
-    def places_in(self, wider: Design) -> list[int]:
-        """Of these columns, among those of a design whose factors have more levels after these."""
-        places, first = [], 0
-        for own, theirs, width in zip(self._coded_terms, wider._coded_terms, wider.widths, strict=True):
-            sizes = [len(suffixes or [""]) for _, suffixes in reversed(theirs)]
-            corner = tuple(slice(len(suffixes or [""])) for _, suffixes in reversed(own))
-            places += np.arange(first, first + width).reshape(sizes)[corner].ravel().tolist()
-            first += width
-        return places
-
-    def _coded(self, place: int, *, full: bool) -> Variable:
-        node, name = self.terms.variables[place], self.terms.variable_names[place]
-        if name in self.levels:
-            return name, self.levels[name] if full else self.levels[name][1:]
-        if isinstance(node, Call) and class_of(node).is_basis:
-            return name, bind(node).suffixes()
-        return name, None
-
-    @cached_property
-    def widths(self) -> list[int]:
-        """How many columns each term has."""
-        return [math.prod([len(suffixes) for _, suffixes in term if suffixes]) for term in self._coded_terms]
-
-    @cached_property
-    def sparsity(self) -> Sparsity | None:
-        """Of the terms that have a factor, if any does."""
-        if not self.levels:
-            return None
-        blocks = []
-        for term, width in zip(self._coded_terms, self.widths, strict=True):
-            dummies = [len(suffixes or ()) for name, suffixes in term if name in self.levels]
-            blocks.append((width, width // math.prod(dummies) if dummies else None))
-        layout = layout_of(tuple(blocks))
-        return Sparsity(len(layout.dense), sum(per_row or 0 for _, per_row in blocks), layout.pairs)
-
-    @cached_property
-    def schema(self) -> Schema:
-        terms = self.terms
-        if sum(self.widths) > MAX_COLUMNS:
-            widest = max(self.widths)
-            raise too_wide(terms.label(terms.terms[self.widths.index(widest)]))
-        names, responses = column_names(self._coded_terms), distinct(terms.response_names)
-        labels = [terms.label(term) for term in terms.terms]
-        by_column = tuple(
-            label for label, width in zip(labels, self.widths, strict=True) for _ in range(width)
-        )
-        return Schema(len(names), len(responses), terms.vector, names, responses, by_column, self.weights)
 
     def scope(self, chunk: Chunk) -> Scope:
         """The chunk's columns, once they are known to be of the kinds that were fitted."""

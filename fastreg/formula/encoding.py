@@ -49,7 +49,8 @@ def encode_chunk(design: Design, chunk: Chunk, *, observed: bool, drop: bool) ->
         for name, value in zip(terms.variable_names, values, strict=True)
     ]
     X = tuple(
-        _block(design, term, full, coded) for term, full in zip(terms.terms, design.full_dummies, strict=True)
+        _block(design, term, full, coded)
+        for term, full in zip(terms.terms, design.coding.full_dummies, strict=True)
     )
     offset = np.sum(offsets, axis=0, dtype=float) if offsets else None
     if offset is not None:
@@ -57,7 +58,7 @@ def encode_chunk(design: Design, chunk: Chunk, *, observed: bool, drop: bool) ->
     batch = Batch(
         design.schema, chunk.rows, X, Y, weights, drop, chunk.start, chunk.locate, offset,
         rounding=_rounding(design, chunk, X), unscaled=_unscaled(design, chunk),
-        levels=tuple(coded[place] for place in design.factor_places),
+        levels=tuple(coded[place] for place in design.coding.factor_places),
     )  # fmt: skip
     return with_keys(batch, keys, tuple(map(repr, key_names))) if keys else batch
 
@@ -150,24 +151,24 @@ def _dummies(
 def _rounding(design: Design, chunk: Chunk, X: Blocks) -> np.ndarray | None:
     """For each predictor, the rounding of the column that it comes from, where its own block is wider."""
     by_term = {}
-    for term, name, _ in design.multiples:
+    for term, name, _ in design.coding.multiples:
         column = chunk.columns[name]
         is_narrow = isinstance(column, np.ndarray) and column.dtype.kind == "f" and column.itemsize < 8
         if is_narrow and X[term] is not column:
             by_term[term] = rounding_of(np.asarray(column).dtype) or _FLOAT32_ROUNDING
     if not by_term:
         return None
-    return np.repeat([by_term.get(term, 0.0) for term in range(len(X))], design.widths)
+    return np.repeat([by_term.get(term, 0.0) for term in range(len(X))], design.coding.widths)
 
 
 def _unscaled(design: Design, chunk: Chunk) -> tuple[np.ndarray | None, ...]:
     """For each block, the column of numbers that it is a multiple of, unless it is that column."""
     by_term = {}
-    for term, name, is_plain in design.multiples:
+    for term, name, is_plain in design.coding.multiples:
         if (
             not is_plain
             and isinstance(column := chunk.columns[name], np.ndarray)
             and column.dtype.kind in "fiu"
         ):
             by_term[term] = as_numbers(column, name)
-    return tuple(by_term.get(term) for term in range(len(design.widths))) if by_term else ()
+    return tuple(by_term.get(term) for term in range(len(design.coding.widths))) if by_term else ()

@@ -26,6 +26,7 @@ from fastreg.data.key import Key, as_labels, label_text
 from fastreg.formula.functions import bind, class_of
 from fastreg.formula.functions.base import Value
 from fastreg.formula.syntax import Call, Chain, Literal, Name, Node, constant, deparse
+from fastreg.kernels.blocks import READABLE
 from fastreg.support.messages import warn
 
 _Operator = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -77,6 +78,8 @@ class Scope:
             value = self.columns[node.name]
             if self.kinds.get(node.name) in FACTOR_KINDS:
                 return as_labels(value)
+            if isinstance(value, np.ndarray) and value.dtype in READABLE:
+                return value
         elif isinstance(node, Call) and class_of(node).is_basis:
             with np.errstate(all="ignore"):
                 return np.asarray(bind(node).apply(self))

@@ -164,6 +164,13 @@ class _Parser:
         return Call(function, tuple(arguments), tuple(keywords))
 
 
+def check_formula(formula: object) -> None:
+    if not isinstance(formula, str):
+        raise TypeError(f'formula is a {type(formula).__name__}. Pass text first, as in lm("y ~ x", data).')
+    if len(formula) > MAX_LENGTH:
+        raise ValueError(f"formula is longer than {MAX_LENGTH:,} characters. Use . for all other columns.")
+
+
 def parse(
     formula: str, switches: Container[str], constants: Container[str] = ()
 ) -> tuple[Node, Node, Node | None]:
@@ -171,10 +178,6 @@ def parse(
 
     T and F name columns, except after a keyword in `switches`.
     """
-    if not isinstance(formula, str):
-        raise TypeError(f'formula is a {type(formula).__name__}. Pass text first, as in lm("y ~ x", data).')
-    if len(formula) > MAX_LENGTH:
-        raise ValueError(f"formula is longer than {MAX_LENGTH:,} characters. Use . for all other columns.")
     parser = _Parser(formula, switches, constants)
     if parser.next == "~" or "~" not in formula:
         raise ValueError(f'formula {formula[:60]!r} needs a response and a tilde, as in "y ~ x".')

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from fastreg.data.schema import MAX_COLUMNS
 from fastreg.formula.functions import bind, class_of
@@ -12,6 +13,7 @@ from fastreg.formula.parts import split_formula
 from fastreg.formula.syntax import Call, Chain, Literal, Name, Node, deparse, names_in, walk
 from fastreg.support.messages import listing
 
+REMEMBERED = 16  # formulas, since a loop of small fits would spend most of its time on the same one
 MAX_ORDER = 32  # variables in one interaction
 _MAX_PAIRS = 2_000_000  # terms looked at while expanding, which bounds the time
 Term = tuple[int, ...]  # sorted places in `variables`
@@ -49,8 +51,9 @@ def _no_powers(meant: dict[str, str]) -> str:
 
 
 class Terms:
-    """A formula, expanded. `others` are the columns that a dot may stand for.
+    """A formula, expanded. Fits share it, so it never changes.
 
+    `others` are the columns that a dot may stand for.
     `cautions` has a message for each way in which it is valid, but probably not what was meant.
     constants : the names, such as pi, that are not columns.
     as_in_format_2 : for a model saved then, when y ~ y*a and a subtracted offset differed from R.
@@ -126,6 +129,10 @@ class Terms:
         self.variable_names = [deparse(node) for node in self.variables]
         self.terms: list[Term] = [tuple(used[place] for place in term) for term in kept]
         self.mentioned = [name for name in names_in(left, right, *extra) if name != "."] + self.key_columns
+        self.predictor_columns, self.response_columns = (
+            names_in(*self.variables, *self.offsets),
+            names_in(*self.responses),
+        )
 
     @property
     def is_instrumented(self) -> bool:
@@ -288,3 +295,6 @@ class Terms:
         if len(result) > MAX_COLUMNS:
             raise ValueError(f"formula has more than {MAX_COLUMNS:,} terms. Use fewer.")
         return result
+
+
+expand = lru_cache(REMEMBERED)(Terms)

@@ -10,6 +10,7 @@ import numpy as np
 
 from fastreg.data.batch import row_number
 from fastreg.data.columns import Chunk
+from fastreg.kernels.blocks import READABLE
 from fastreg.readers.dask_graphs import in_memory
 from fastreg.readers.pairing import RowLabels, row_labels, same_rows
 from fastreg.readers.series import Reader, open_column
@@ -37,17 +38,13 @@ def check_columns(wanted: Sequence[str], names: Sequence[str], where: str = "the
 
 
 def _keys_of(data: Any) -> list[Hashable]:
+    if is_instance(data, "pandas", "DataFrame"):
+        return data.columns.tolist()
     if isinstance(data, np.ndarray):
         return list(data.dtype.names or ())
     if isinstance(data, Mapping):
         return list(data)
     return list(data.column_names if is_instance(data, "pyarrow", "Table", "RecordBatch") else data.columns)
-
-
-class _Opened(NamedTuple):
-    values: Any  # as the user gave them, but in memory
-    rows: int
-    read: Reader
 
 
 class Frame:
@@ -58,14 +55,24 @@ class Frame:
 
     def __init__(self, data: Any, locate: Callable[[int], str] = row_number, first: int = 0) -> None:
         self.data, self.locate, self.first = data, locate, first
-        keys = _keys_of(data)
-        self.names = [str(key) for key in keys]
-        self._keys = dict(zip(self.names, keys, strict=True))
-        self._opened: dict[str, _Opened] = {}
+        self._keys = _keys_of(data)
+        self.names = list(map(str, self._keys))
+        self._places = dict(zip(self.names, range(len(self.names)), strict=True))
+        self._columns: dict[str, Any] = {}
+        self._opened: dict[str, tuple[int, Reader]] = {}
+        # Making a Series takes pandas longer than a small fit takes us, and it has no public way round that.
+        self._stored = (
+            getattr(data, "_get_column_array", None) if is_instance(data, "pandas", "DataFrame") else None
+        )
 
     def column(self, name: str) -> Any:
-        """The column, in its own library's type."""
-        return self._open(name).values
+        """The column, in its own library's type, but in memory."""
+        if name not in self._columns:
+            values = self.data[self._keys[self._places[name]]]
+            self._columns[name] = (
+                in_memory(values, f"Column {name!r}") if isinstance(self.data, Mapping) else values
+            )
+        return self._columns[name]
 
     def select(self, names: Sequence[str]) -> Selection:
         check_columns(names, self.names)
@@ -73,7 +80,7 @@ class Frame:
             return Selection({}, self.data.shape[0], self.locate, row_labels(self.data), self.first)
         # With no names, the first column still tells how many rows there are.
         columns = {name: self._open(name) for name in names or self.names[:1]}
-        lengths = {name: column.rows for name, column in columns.items()}
+        lengths = {name: rows for name, (rows, _) in columns.items()}
         if len(set(lengths.values())) > 1:
             short, long = min(lengths, key=lengths.__getitem__), max(lengths, key=lengths.__getitem__)
             raise ValueError(
@@ -81,18 +88,17 @@ class Frame:
                 "Make them equally long."
             )
         if isinstance(self.data, Mapping):
-            labels = same_rows({repr(name): row_labels(column.values) for name, column in columns.items()})
+            labels = same_rows({repr(name): row_labels(self.column(name)) for name in columns})
         else:
             labels = row_labels(self.data)
-        readers = {name: columns[name].read for name in names}
+        readers = {name: columns[name][1] for name in names}
         return Selection(readers, max(lengths.values(), default=0), self.locate, labels, self.first)
 
-    def _open(self, name: str) -> _Opened:
+    def _open(self, name: str) -> tuple[int, Reader]:
         if name not in self._opened:
-            subject, values = f"Column {name!r}", self.data[self._keys[name]]
-            if isinstance(self.data, Mapping):
-                values = in_memory(values, subject)
-            self._opened[name] = _Opened(values, *open_column(values, subject))
+            stored = self._stored and self._stored(self._places[name])
+            is_plain = type(stored) is np.ndarray and stored.dtype in READABLE
+            self._opened[name] = open_column(stored if is_plain else self.column(name), f"Column {name!r}")
         return self._opened[name]
 
 

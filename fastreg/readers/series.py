@@ -44,6 +44,14 @@ def _has_arrow() -> bool:
     return find_spec("pyarrow") is not None
 
 
+@cache
+def _polars_numbers() -> frozenset[object]:
+    """The types that NumPy can view."""
+    import polars as pl
+
+    return frozenset([pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8])
+
+
 def is_series(data: object) -> bool:
     return (
         is_instance(data, "pandas", "Series", "Index", "Categorical")
@@ -79,16 +87,12 @@ def _with_masks(values: Sequence[Any]) -> np.ndarray:
 
 def open_column(values: Any, subject: str) -> tuple[int, Reader]:
     """The column's length, and a function that reads a slice of it, with no copy where that is possible."""
-    if (
-        is_instance(values, "pandas", "Series")
-        and isinstance(values.dtype, np.dtype)
-        and values.dtype in READABLE
-    ):
-        return len(values), values.to_numpy().__getitem__
+    if type(values) is np.ndarray and values.ndim == 1 and values.dtype in READABLE:
+        return len(values), values.__getitem__
     if is_instance(values, "polars", "Series"):
         if is_instance(values.dtype, "polars", "Enum"):
             return len(values), partial(_read_enum, values, _levels(values.dtype.categories, len(values)))
-        if not (values.dtype.is_float() and values.n_chunks() == 1 and not values.null_count()):
+        if not (values.dtype in _polars_numbers() and values.n_chunks() == 1 and not values.null_count()):
             return len(values), partial(_read_polars, values, subject)
         values = values.to_numpy()  # a view, which is quicker to slice
     elif is_instance(values, "pyarrow", "Array", "ChunkedArray"):

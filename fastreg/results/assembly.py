@@ -170,7 +170,7 @@ def _with_effects(absorbed: Absorbed | None, estimate: Estimate) -> Estimate:
 def _in_two_stages(measured: _Measured, estimator: LeastSquares, errors: CovarianceEstimator | None) -> Model:
     design, source, sums, absorbed = measured
     exogenous, regressors = (
-        sum(design.widths[:terms]) for terms in (design.terms.exogenous, design.terms.regressors)
+        sum(design.coding.widths[:terms]) for terms in (design.terms.exogenous, design.terms.regressors)
     )
     first, second = TwoStages(estimator, exogenous, regressors).estimate(sums, source)
     encoder = FormulaEncoder(design.without_instruments())

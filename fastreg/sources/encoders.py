@@ -90,7 +90,8 @@ class FormulaEncoder:
     def factors(self) -> dict[str, list[str]]:
         design, terms = self.design, self.design.terms
         columns = {
-            terms.variable_names[place]: names_in(terms.variables[place]) for place in design.factor_places
+            terms.variable_names[place]: names_in(terms.variables[place])
+            for place in design.coding.factor_places
         }
         return {
             name: design.levels[name] if self.effects is None and not set(own) & set(self.inputs()) else []
@@ -102,7 +103,7 @@ class FormulaEncoder:
         return FormulaEncoder(replace(self.design, by=[]))
 
     def rest_on_references(self) -> np.ndarray:
-        return self.design.rest_on_references()
+        return self.design.coding.rest_on_references()
 
     def require_plain_sums(self) -> None:
         if self.design.terms.absorbed or self.design.terms.is_instrumented:
@@ -170,7 +171,7 @@ class FormulaEncoder:
             moving.add(terms.variable_names.index(held[0]))
             design = copy.copy(design)
             design.held = held
-        affected = np.repeat([bool(moving & set(term)) for term in terms.terms], design.widths)
+        affected = np.repeat([bool(moving & set(term)) for term in terms.terms], design.coding.widths)
         rows = np.tile(means, (len(grid), 1))
         for row, value in zip(rows, grid, strict=True):
             values = np.full(sample.rows, value)
@@ -203,7 +204,9 @@ class FormulaEncoder:
     def extended(self, data: tuple[Any, ...]) -> tuple[Encoder, list[int] | None]:
         design = with_new_levels(self.design, data[0]) if len(data) == 1 else self.design
         return (
-            (self, None) if design is self.design else (FormulaEncoder(design), self.design.places_in(design))
+            (self, None)
+            if design is self.design
+            else (FormulaEncoder(design), self.design.coding.places_in(design.coding))
         )
 
     def to_record(self) -> Record:

@@ -182,10 +182,7 @@ def modelled(
 
 def _batch_sizes(design: Design) -> tuple[int, int]:
     """Larger if most of the values are read where they lie."""
-    terms = design.terms
-    made = sum(len(term) > 1 or not isinstance(terms.variables[term[0]], Name) for term in terms.terms)
-    is_basis = sum(design.widths) > len(design.widths) and not design.levels
-    if 4 * made > len(terms.terms) or is_basis:
+    if design.coding.copies_most:
         return COPIES
     return KEYED_VIEWS if design.levels or design.key_columns(observed=True) else COLUMN_VIEWS
 
@@ -193,7 +190,7 @@ def _batch_sizes(design: Design) -> tuple[int, int]:
 class _FrameRows(Slices):
     def __init__(self, selection: Selection, design: Design, encode: Callable[[Chunk], Batch]) -> None:
         self.selection, self.encode = selection, encode
-        self.sparsity = design.sparsity
+        self.sparsity = design.coding.sparsity
         self.schema, self.rows, self.sizes = design.schema, selection.rows, _batch_sizes(design)
 
     def batch(self, rows: slice) -> Batch:
@@ -219,7 +216,11 @@ class _StreamRows(Source):
             witness,
         )
         self.split = partial(
-            split_rows, p=self.schema.p, k=self.schema.k, sizes=_batch_sizes(design), sparsity=design.sparsity
+            split_rows,
+            p=self.schema.p,
+            k=self.schema.k,
+            sizes=_batch_sizes(design),
+            sparsity=design.coding.sparsity,
         )
 
     def fold(self, fn: Callable[[Batch], Result], merge: Callable[[Result, Result], Result]) -> Result:

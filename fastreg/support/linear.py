@@ -5,7 +5,7 @@ import numpy as np
 
 def norm(values: np.ndarray, axis: int) -> np.ndarray:
     """Euclidean norms that neither overflow nor underflow."""
-    runs = np.moveaxis(values, axis, -1)
+    runs = values if axis == values.ndim - 1 else np.moveaxis(values, axis, -1)
     norms = np.sqrt(np.einsum("...i,...i->...", runs, runs))
     doubtful = ~((norms > 1e-140) & (norms < 1e140))
     if doubtful.any():
