@@ -58,7 +58,7 @@ def _quick_sums(
     """Straight to the kernel, for a loop over small, sound float64 arrays. All else is left to `_sums`."""
     if not (type(theta) is type(X) is type(y) is np.ndarray and theta.dtype is X.dtype is y.dtype is _FLOAT):
         return None
-    if not (y.ndim == theta.ndim == 1 and 0 < X.ndim < 3 and 0 < X.size < ONE_BATCH // 2):
+    if not (y.ndim == theta.ndim == 1 and 0 < X.ndim < 3 and 0 < X.size < ONE_BATCH - 2 * len(X)):
         return None
     rows = len(X)
     if len(y) != rows or X.size != (len(theta) - 1 if intercept else len(theta)) * rows:

@@ -98,18 +98,18 @@ class Standardised:
 
     def _solutions(self, alphas: np.ndarray) -> Iterator[np.ndarray]:
         p, zeros = len(self.c), buffers.zeros
+        self.steps = 0
         counts, step = np.array([0, 0, -1], np.int64), _CALL_PRODUCTS // (p * p + 1) + 1
         state = kernels.State(
             zeros(p), zeros(p), zeros(p, np.int64), zeros((p, p + 1)), zeros(p), zeros(p), counts
         )
         tolerance = _TOLERANCE * np.minimum(self.largest * self.prices, 1.0)
-        for alpha in alphas:
-            with np.errstate(over="ignore"):
-                ridge = np.minimum(alpha * (1 - self.l1_ratio) * self.prices * self.prices, 1e300)
-                problem = kernels.Problem(
-                    self.G, self.c, alpha * self.l1_ratio / self.y_size * self.prices, ridge, tolerance
-                )
-            size, limit = int(counts[kernels.SIZE]), counts[kernels.STEPS] + 200 * p + 1000
+        with np.errstate(over="ignore"):
+            penalties = np.outer(alphas * self.l1_ratio / self.y_size, self.prices)
+            ridges = np.minimum(np.outer(alphas * (1 - self.l1_ratio), self.prices) * self.prices, 1e300)
+        for alpha, penalty, ridge in zip(alphas.tolist(), penalties, ridges, strict=True):
+            problem = kernels.Problem(self.G, self.c, penalty, ridge, tolerance)
+            size, limit = int(counts[kernels.SIZE]), self.steps + 200 * p + 1000
             for top in range(0, size if self.l1_ratio < 1 else 0, step):
                 kernels.refactor(problem, state, top, min(top + step, size))
             while not kernels.advance(problem, state, min(step, 1000)):

@@ -24,7 +24,7 @@ from fastreg.kernels.simd.vector import (
 )
 from fastreg.kernels.tiles import HELD, totals
 
-LEAST_COLUMNS = 16  # bench/test_descent.py
+LEAST_COLUMNS = 10  # bench/test_descent.py
 _AHEAD_BYTES = 1024
 
 
@@ -64,23 +64,41 @@ def _load(at: Pointer, lanes: int, element: ir.Type) -> Value:
 def dot_rows(
     code: Code, block: Values, span: Values, shift: Pointer, M: Pointer, at: Value, out: Pointer, to: Value
 ) -> None:
-    """out[to + r] = M[at] + (row top + r - shift) M[at + 1:], for span = (top, count), in whole fours."""
+    """out[to + r] = M[at] + (row top + r - shift) M[at + 1:], for span = (top, count), in whole fours.
+
+    `shift` may be (), for none.
+    """
     down, columns = block[1], block[3]
-    whole = columns & -LANES
+    last = columns - LANES  # the last vector overlaps the one before, and leaves out what that one had
+    whole = columns - 1 & -LANES
+    is_new = join([code.integer(lane) for lane in range(LANES)]) > whole - last - 1
     ahead = (code.integer(_AHEAD_BYTES) / (columns * block[5]) + 1) * down
-    for places, rows, element, width in _groups(code, block, span):
-        sums = [Variable(code.floats(0, LANES)) for _ in rows]
-        with code.loop(0, whole, LANES) as j:
+
+    def values(row: Pointer, j: Value) -> Value:
+        x = _load(row.skip(j * width), LANES, element)
+        return x - (shift + j).load(LANES) if shift else x
+
+    for places, rows, element, width in _groups(code, block, span):  # noqa: B007
+        sums = [
+            Variable(is_new.choose(values(row, last) * (M + at + 1 + last).load(LANES), 0.0)) for row in rows
+        ]
+        for row in rows:
+            row.skip(last * width + ahead).prefetch(near=True)
+        paired = whole & -8
+        with code.loop(0, paired, 8) as j:
+            for row in rows:
+                row.skip(j * width + ahead).prefetch(near=True)
+            for first in range(0, 8, LANES):
+                for row, total in zip(rows, sums, strict=True):
+                    total.value = multiply_add(
+                        values(row, j + first), (M + at + 1 + j + first).load(LANES), total.value
+                    )
+        with code.loop(paired, whole, LANES) as j:
             for row, total in zip(rows, sums, strict=True):
-                row.skip(j * width + ahead).prefetch()
-                x = _load(row.skip(j * width), LANES, element) - (shift + j).load(LANES)
-                total.value = multiply_add(x, (M + at + 1 + j).load(LANES), total.value)
-        four = Variable(totals([total.value for total in sums]))
-        with code.loop(whole, columns) as j:
-            x = join([_load(row.skip(j * width), 0, element) for row in rows]) - (shift + j).load()
-            four.value = multiply_add(x, (M + at + 1 + j).load(), four.value)
+                total.value = multiply_add(values(row, j), (M + at + 1 + j).load(LANES), total.value)
+        four = totals([total.value for total in sums]) + (M + at).load()
         for i, place in enumerate(places):
-            (out + to + place).store(four.value.lane(i) + (M + at).load())
+            (out + to + place).store(four.lane(i))
 
 
 @emitted()

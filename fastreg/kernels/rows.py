@@ -201,7 +201,7 @@ def sum_residuals(
         strips = (count + STRIP - 1) & -STRIP
         for o in range(k):
             if direct:
-                dot_rows(describe(X, 0), (top, count), shift, theta, o * (p + 1), panel, result)
+                dot_rows(describe(X, 0), (top, count), (), theta, o * (p + 1), panel, result)
             else:
                 cursor = _combine(
                     panel, (pitch, length, p), theta, o * (p + 1), result, (lines, cursor, pace)

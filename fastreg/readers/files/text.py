@@ -15,7 +15,15 @@ from fastreg.readers.files.dates import EITHER_WAY, YEAR_MONTH, proven_order
 from fastreg.readers.files.parser import BlockParser
 from fastreg.readers.files.records import Records, text_blocks
 from fastreg.readers.files.small_files import find_layouts
-from fastreg.readers.files.values import MISSING, TIME_TYPES, CellType, Spellings, infer_type, present
+from fastreg.readers.files.values import (
+    MISSING,
+    TIME_TYPES,
+    CellType,
+    Spellings,
+    are_plain_numbers,
+    infer_type,
+    present,
+)
 from fastreg.readers.streams import Piece
 from fastreg.support.messages import listing, warn
 
@@ -103,18 +111,19 @@ class TextFiles:
             for name, cells in zip(
                 unknown, Records(block).cells(block.layout.positions(unknown)), strict=True
             ):
-                if len(values := present(cells, self._options.missing_spellings)):
-                    found = infer_type(values, name in self._roles.numeric, self._options.dates)
-                    self._types[name] = self._for_role(name, found, values)
-                    order = self._options.dates or (
-                        self._order(name, values) if found in TIME_TYPES else None
-                    )
-                    self._spellings[name] = Spellings(
-                        is_proven=self._options.decimal is not None,
-                        dates=order,
-                        as_written=name in self._roles.clocks,
-                        signs=set(),
-                    )
+                self._learn_type(name, cells)
+
+    def _learn_type(self, name: str, cells: Series) -> None:
+        options, roles, order = self._options, self._roles, self._options.dates
+        if order is options.missing is None and name not in roles.numerals and are_plain_numbers(cells):
+            self._types[name] = CellType.NUMBER
+        elif len(values := present(cells, options.missing_spellings)):
+            found = infer_type(values, name in roles.numeric, order)
+            self._types[name] = self._for_role(name, found, values)
+            order = order or (self._order(name, values) if found in TIME_TYPES else None)
+        self._spellings[name] = Spellings(
+            is_proven=options.decimal is not None, dates=order, as_written=name in roles.clocks, signs=set()
+        )
 
     def _order(self, name: str, values: Series) -> str | None:
         """Of day and month. It may take reading on to the first date that tells."""

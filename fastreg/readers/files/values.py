@@ -70,6 +70,12 @@ def present(cells: Series, missing: list[str] | None = None) -> Series:
     return cells.filter(~cells.str.to_lowercase().is_in(NO_VALUE) & ~cells.is_in(missing or [""]))
 
 
+def are_plain_numbers(cells: Series) -> bool:
+    """Quicker than `infer_type`, and true of most columns."""
+    numbers = cells.cast(polars().Float64, strict=False)
+    return numbers.null_count() == cells.null_count() < len(cells) and not numbers.is_nan().all()
+
+
 def infer_type(values: Series, numeric: bool, order: str | None = None) -> CellType:
     """The type that most of `values` have. `convert` then reports the others."""
     pl = polars()
