@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
@@ -19,7 +20,7 @@ from fastreg.support.threads import checkpoint, for_each
 
 ONES = np.empty(0)
 _SPAN = 1 << 22  # cells or levels in one kernel call
-_LEAST_MERGED = 1 << 20  # cells; fewer are not worth merging
+_LEAST_TABLED, _LEAST_HASHED = 1 << 20, 1 << 22  # cells; fewer are not worth merging
 
 
 class Piece(NamedTuple):
@@ -34,7 +35,7 @@ class Piece(NamedTuple):
 
 
 class Cells:
-    """A cell is a row or, from a stream, all the rows with the same levels. See kernels/meetings.py.
+    """A cell is a row or, from a stream, any number of rows with the same levels. See kernels/meetings.py.
 
     codes : (keys, cells).
     """
@@ -72,26 +73,31 @@ class Cells:
             self.waiting.append(renumbered)
         self.incomplete += other.incomplete
         self.sample = other.sample if self.sample is None else self.sample
-        if sum(part.codes.shape[1] for part in self.waiting) > max(_LEAST_MERGED, self.codes.shape[1]):
-            self.merge()
+        least = _LEAST_TABLED if math.prod(map(len, self.keys)) <= 4 * _LEAST_TABLED else _LEAST_HASHED
+        if sum(part.codes.shape[1] for part in self.waiting) > max(least, self.codes.shape[1]):
+            self.merge(may_hash=True)
         return self
 
-    def merge(self) -> Cells:
+    def merge(self, *, may_hash: bool) -> Cells:
+        """Take in the cells that wait. Equal ones become one if that is quick, or if `may_hash`."""
         parts, self.waiting = [self, *self.waiting], []
         codes = np.hstack([part.codes for part in parts])
         counts = np.concatenate(
             [part.counts if len(part.counts) else np.ones(part.codes.shape[1]) for part in parts]
         )
-        weights, kept, key = (
-            np.concatenate([part.weights for part in parts]),
-            codes[0] >= 0,
-            CombinedKey(len(codes)),
+        weights, kept = np.concatenate([part.weights for part in parts]), codes[0] >= 0
+        sizes = list(map(len, self.keys))
+        is_quick = 0 < math.prod(sizes) <= 4 * len(kept)
+        if not (is_quick or may_hash):
+            self.codes, self.counts, self.weights = buffers.for_kernels(codes, np.int32), counts, weights
+            return self
+        codes = codes.compress(kept, axis=1)
+        cells, distinct = _by_table(codes, sizes) if is_quick else _by_hashing(codes)
+        self.codes = buffers.for_kernels(distinct, np.int32)
+        self.counts = np.bincount(cells, counts[kept], distinct.shape[1]).astype(float)
+        self.weights = (
+            np.bincount(cells, weights[kept], distinct.shape[1]).astype(float) if len(weights) else ONES
         )
-        cells = key.number(*codes[:, kept])
-        self.codes = buffers.empty((len(codes), len(key)), np.int32)
-        self.codes[:, cells] = codes[:, kept]
-        self.counts = np.bincount(cells, counts[kept], len(key)).astype(float)
-        self.weights = np.bincount(cells, weights[kept], len(key)).astype(float) if len(weights) else ONES
         return self
 
     @property
@@ -123,10 +129,23 @@ class Cells:
         )
 
 
+def _by_table(codes: np.ndarray, sizes: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's place among the distinct ones, and those. The keys have so many levels."""
+    flat, seen = np.ravel_multi_index(tuple(codes), sizes), np.zeros(math.prod(sizes), bool)
+    seen[flat] = True
+    return (seen.cumsum() - 1).take(flat), np.array(np.unravel_index(np.flatnonzero(seen), sizes))
+
+
+def _by_hashing(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    key = CombinedKey(len(codes))
+    places = key.number(*codes)
+    return places, np.array([key.tokens(column).take(own) for column, own in enumerate(key.codes())])
+
+
 def find_cells(source: Source, groupings: list[Grouping]) -> Cells:
     if isinstance(source, Slices):
         return Cells(source.fold(_pieces, list.__iadd__), groupings)
-    return source.fold(partial(_cells_of, groupings), Cells.absorb).merge()
+    return source.fold(partial(_cells_of, groupings), Cells.absorb).merge(may_hash=False)
 
 
 def spans(count: int) -> Iterator[Span]:

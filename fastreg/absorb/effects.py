@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -44,6 +45,14 @@ class Effects:
     def firsts(self) -> np.ndarray:
         return np.cumsum([0, *map(len, self.keys)])
 
+    @cached_property
+    def _ties_all_levels(self) -> bool:
+        """Whether every combination of known levels has an effect."""
+        if not 0 <= self.components.min() == self.components.max():
+            return False
+        by_key = np.split(self.probe, self.firsts[1:-1]) if len(self.probe) else []
+        return sum(map(np.min, by_key)) > -_PROBE_NOISE and sum(map(np.max, by_key)) < _PROBE_NOISE
+
     def level_counts(self) -> list[int]:
         return [
             int(np.count_nonzero(self.components[start:stop] >= 0)) for start, stop in pairwise(self.firsts)
@@ -60,6 +69,9 @@ class Effects:
         codes = np.array(
             [key.find(*(next(given) for _ in range(key.columns))) for key in self.keys], np.int32
         )
+        if self._ties_all_levels:
+            codes[0, codes.min(axis=0) < 0] = -1
+            return codes
         levels = np.maximum(codes, 0) + self.firsts[:-1, None]
         components = self.components[levels]
         known = (codes >= 0).all(axis=0) & (components[0] >= 0) & (components == components[0]).all(axis=0)

@@ -88,15 +88,19 @@ def sum_levels(source: Source, codes: Codes, scales: np.ndarray, width: int) -> 
 
 
 def _of_batch(codes: Codes, origin: np.ndarray, width: int, batch: Batch) -> LevelSums:
-    """A stream's batch may hold few of the levels, so it numbers those anew."""
-    own, firsts, present = codes(batch)[0], codes.effects.firsts, Key()
+    own, firsts, m = codes(batch)[0], codes.effects.firsts, origin.shape[1]
     usable = (own[0] >= 0) & (batch.dense_weights() > 0)
     if (incomplete := incomplete_rows(batch)) is not None:
         usable &= ~incomplete
-    local = np.full(own.shape, -1, np.int32)
-    local[:, usable] = present.number((own[:, usable] + firsts[:-1, None]).ravel()).reshape(len(own), -1)
-    sums, m = LevelSums(firsts[-1], width, origin.shape[1], present.tokens), origin.shape[1]
+    if firsts[-1] <= batch.rows:
+        sums = LevelSums(firsts[-1], width, m)
+        own[0, ~usable] = -1
+    else:  # the batch holds few of the levels, so it numbers those anew
+        present, places = Key(), own[:, usable] + firsts[:-1, None]
+        own, firsts, size = np.full(own.shape, -1, np.int32), np.zeros_like(firsts), firsts[-1]
+        own[:, usable] = present.number(places.ravel()).reshape(len(own), -1)
+        sums = LevelSums(size, width, m, present.tokens)
     for slab in batch.slabs(m // 8 + 1):
-        sums.add(slab, origin, local, slab.start - batch.start, np.zeros_like(firsts))
+        sums.add(slab, origin, own, slab.start - batch.start, firsts)
     sums.rounding = storage_rounding(batch)
     return sums

@@ -170,7 +170,7 @@ class Key:
             if adding:
                 self._reserve(bounds.shape[1], int(bounds[1].sum() - bounds[0].sum()) + bounds.shape[1])
             self._count = keys.number_texts(
-                self._table, self._count, data.ctypes.data, bounds, adding, codes[top:]
+                self._table, self._count, _span(data), bounds, adding, codes[top:]
             )
         return codes
 
@@ -260,6 +260,25 @@ def grown(array: np.ndarray, used: int, needed: int) -> np.ndarray:
     larger = buffers.aligned_zeros(*shape) if array.dtype == float else buffers.zeros(shape, array.dtype)
     larger[:used] = array[:used]
     return larger
+
+
+def tokens_of(labels: Labels) -> np.ndarray:
+    """Each row's token, as a Key would have it, or 0 for a missing label."""
+    if not isinstance(labels.levels, Texts):
+        key = Key()
+        codes = key.number(labels)
+        return np.append(key.tokens, [0, 0]).take(codes)
+    offsets, tokens = (
+        buffers.for_kernels(labels.levels.offsets, np.int64),
+        buffers.empty(len(labels.codes), np.int64),
+    )
+    keys.text_tokens(_span(labels.levels.data), offsets, buffers.for_kernels(labels.codes, np.int32), tokens)
+    return tokens
+
+
+def _span(data: np.ndarray) -> tuple[int, int]:
+    address = data.ctypes.data
+    return address, address + len(data)
 
 
 def _paired(first: np.ndarray, second: np.ndarray) -> np.ndarray:

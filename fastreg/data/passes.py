@@ -7,21 +7,26 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
 
 from fastreg.data.batch import Batch
-from fastreg.data.columns import Column, Labels
-from fastreg.data.key import Key
+from fastreg.data.columns import Column, Labels, as_numbers
+from fastreg.data.key import tokens_of
 from fastreg.data.source import Result, Slices, Source
 from fastreg.data.sparse import Sparse
+from fastreg.kernels import buffers
+from fastreg.kernels.digest import add_digest
+from fastreg.kernels.simd.prefetch import line_list
 
 Item = TypeVar("Item")
 Merge = Callable[[Result, Result], Result]
 # By column, or by pair of neighbouring columns: a sum, and the sum of its terms' sizes. () counts the rows.
 _Digest = dict[tuple[str, ...], np.ndarray]
 _TOLERANCE = 1e-12
+_PANEL_ROWS = 512
 
 
 class Witness:
@@ -91,17 +96,13 @@ def _digested(
     columns_of: Callable[[Item], tuple[int, Mapping[str, Column]]], fn: Callable[[Item], Result], item: Item
 ) -> tuple[_Digest, Result]:
     result, (rows, columns) = fn(item), columns_of(item)
+    blocks, names = tuple(map(_numbers, columns.values())), list(columns)
+    sums, work = buffers.zeros((len(blocks), 2, 2)), buffers.zeros((len(blocks) + 1) * (_PANEL_ROWS + 8))
+    add_digest(id(blocks), rows, np.zeros(len(blocks)), work, line_list(0, 0, 0), sums)
     digest: _Digest = {(): np.array([rows, 0.0])}
-    earlier = None
-    with np.errstate(all="ignore"):
-        for name, column in columns.items():
-            values = _numbers(column)
-            digest[name,] = np.array([values.sum(), abs(values).sum()])
-            if earlier is not None:  # products tell whether the columns' rows still go together
-                products = values * earlier[1]
-                digest[earlier[0], name] = np.array([products.sum(), abs(products).sum()])
-            earlier = name, values
-    return digest, result
+    digest |= {(name,): own for name, own in zip(names, sums[:, 0], strict=True)}
+    # Products tell whether the columns' rows still go together.
+    return digest | dict(zip(pairwise(names), sums[1:, 1], strict=True)), result
 
 
 def _merged(
@@ -112,11 +113,6 @@ def _merged(
 
 
 def _numbers(column: Column) -> np.ndarray:
-    """A float for each value, and 0 for a missing one."""
     if isinstance(column, Labels):
-        key = Key()
-        codes = key.number(column)
-        return np.append(key.tokens % 1_000_003 + 1.0, [0.0, 0.0]).take(codes)
-    values = column.astype(float)
-    values[column != column] = 0
-    return values
+        return tokens_of(column)
+    return as_numbers(column, "A column", "time")

@@ -62,22 +62,23 @@ def _find_integer(slots: np.ndarray, tokens: np.ndarray, value: int) -> int:
 
 
 @inlined
-def _tail(address: int, length: int) -> int:
-    """A text's last eight bytes, or all of a shorter one."""
-    if length >= 8:
-        return _word(address + length - 8)
+def _tail(address: int, length: int, end: int) -> int:
+    """A text's last eight bytes, or all of a shorter one. Nothing is read from `end` on."""
+    if address + 8 <= end:  # this needs no branch on the length, which no CPU could predict
+        half = 32 - 4 * min(length, 8)
+        return _word(address + max(length - 8, 0)) << half << half
     bits = 0
     for at in range(length):
-        bits = bits << 8 | _byte(address + at)
+        bits |= _byte(address + at) << 8 * (8 - length + at)
     return bits
 
 
 @inlined
-def _hash(address: int, length: int) -> int:
+def _hash(address: int, length: int, end: int) -> int:
     bits = length * _ODD
     for at in range(0, length - 8, 8):
         bits = mix(bits ^ _word(address + at))
-    return mix(bits ^ _tail(address, length))
+    return mix(bits ^ _tail(address, length, end))
 
 
 @inlined
@@ -176,14 +177,17 @@ def number_integers(
 
 @kernel
 def number_texts(
-    table: Table, count: int, address: int, bounds: np.ndarray, adding: bool, codes: np.ndarray
+    table: Table, count: int, data: tuple[int, int], bounds: np.ndarray, adding: bool, codes: np.ndarray
 ) -> int:
-    """The same for texts. `bounds` has their starts and stops in bytes from `address`, and a spare row."""
-    starts, stops, hashes = bounds[0], bounds[1], bounds[2]
+    """The same for texts. `bounds` has their starts and stops in `data`, and a spare row.
+
+    data : the address of the first byte, and the one after the last.
+    """
+    (address, end), starts, stops, hashes = data, bounds[0], bounds[1], bounds[2]
     for top in range(0, len(starts), _RUN):
         first, last = np.uint64(top), np.uint64(min(top + _RUN, len(starts)))
         for r in range(first, last):
-            hashes[r] = _hash(address + starts[r], stops[r] - starts[r])
+            hashes[r] = _hash(address + starts[r], stops[r] - starts[r], end)
         if count > _CACHED:
             _fetch_entries(table, hashes[top : top + _RUN])
         for r in range(first, last):
@@ -192,6 +196,18 @@ def number_texts(
             )
             count += code == count
     return count
+
+
+@kernel
+def text_tokens(data: tuple[int, int], offsets: np.ndarray, codes: np.ndarray, tokens: np.ndarray) -> None:
+    """What a table's token would be for the text that each code picks, or 0 for a negative code."""
+    for r in range(np.uint64(len(codes))):
+        tokens[r] = 0
+        if codes[r] >= 0:
+            code = np.uint64(codes[r])
+            address, length = data[0] + offsets[code], offsets[code + np.uint64(1)] - offsets[code]
+            is_integer, value = _spelled_integer(address, length)
+            tokens[r] = value if is_integer else _hash(address, length, data[1])
 
 
 @kernel

@@ -20,9 +20,11 @@ EVERYWHERE = -math.inf, math.inf
 
 
 def _keys(values: np.ndarray) -> np.ndarray:
-    """Integers in the floats' order."""
-    bits = (values + 0.0).view(np.uint64)  # -0.0 becomes 0.0
-    return np.where(bits & _SIGN, ~bits, bits | _SIGN)
+    """Integers in the order of these sorted floats."""
+    bits, negative = (values + 0.0).view(np.uint64), values.searchsorted(0.0)  # -0.0 becomes 0.0
+    bits[:negative] ^= ~np.uint64(0)
+    bits[negative:] |= _SIGN
+    return bits
 
 
 def _value(key: int) -> float:
@@ -38,13 +40,14 @@ class _Bucket(NamedTuple):
     is_whole: bool
 
     @classmethod
-    def of(cls, keys: np.ndarray, counts: np.ndarray, shift: int, *, is_whole: bool) -> _Bucket:
-        """From sorted keys."""
+    def of(cls, keys: np.ndarray, counts: np.ndarray | None, shift: int, *, is_whole: bool) -> _Bucket:
+        """From sorted keys, which count once each if there are no `counts`."""
         starts = _starts(keys)
         if not is_whole or len(starts) > _MOST_DISTINCT:
             keys, is_whole = keys >> np.uint64(shift) << np.uint64(shift), shift == 0
             starts = _starts(keys)
-        return cls(keys[starts], np.add.reduceat(counts, starts), is_whole)
+        totals = np.diff(starts, append=len(keys)) if counts is None else np.add.reduceat(counts, starts)
+        return cls(keys[starts], totals, is_whole)
 
 
 def _starts(keys: np.ndarray) -> np.ndarray:
@@ -57,11 +60,15 @@ def _count(
     if (infinite := np.isinf(x)).any():
         where = chunk.locate(chunk.start + int(infinite.argmax()))
         raise ValueError(f"{name} has an infinite value in {where}. Correct it.")
-    keys, buckets = np.sort(_keys(x[(x >= limits[0]) & (x <= limits[1])])), []
+    values = np.sort(x)  # NaN comes last
+    keys, buckets = (
+        _keys(values[values.searchsorted(limits[0]) : values.searchsorted(limits[1], "right")]),
+        [],
+    )
     for prefix in prefixes:
         last = np.uint64(prefix + (1 << shift + _BITS) - 1)
         own = keys[keys.searchsorted(np.uint64(prefix)) : keys.searchsorted(last, side="right")]
-        buckets.append(_Bucket.of(own, np.ones(len(own), np.int64), shift, is_whole=True))
+        buckets.append(_Bucket.of(own, None, shift, is_whole=True))
     return buckets
 
 

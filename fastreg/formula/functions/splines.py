@@ -3,20 +3,43 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
 
 from fastreg.formula.functions.base import Function, Learning, Options, Value
 from fastreg.formula.functions.quantiles import learn_quantiles
 from fastreg.formula.syntax import Call
+from fastreg.kernels import buffers
+from fastreg.kernels.splines import RUN, evaluate
 
 if TYPE_CHECKING:
-    from scipy.interpolate import BSpline
-
     from fastreg.formula.evaluate import Scope
 
 MAX_KNOTS, MAX_DEGREE = 200, 25
+
+
+class _Splines(NamedTuple):
+    knots: np.ndarray
+    C: np.ndarray  # a row for each spline, and a column for each B-spline
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        """(rows, splines)."""
+        degree, out = len(self.knots) - self.C.shape[1] - 1, buffers.empty((len(self.C), len(x)))
+        room = buffers.empty(RUN, np.int64), buffers.empty((3 * degree + 2, RUN))
+        evaluate(
+            buffers.for_kernels(x, np.float64),
+            self.knots,
+            buffers.for_kernels(self.C, np.float64),
+            *room,
+            out,
+        )
+        return out.T
+
+    def derivatives(self) -> _Splines:
+        knots, degree = self.knots[1:-1], len(self.knots) - self.C.shape[1] - 1
+        widths = knots[degree:] - knots[:-degree]
+        return _Splines(knots, degree * np.diff(self.C) / np.where(widths > 0, widths, np.inf))
 
 
 class BSplines(Function):
@@ -81,16 +104,12 @@ class BSplines(Function):
             constants[1],
         ]
 
-    def basis(self, constants: list[float]) -> BSpline:
+    def basis(self, constants: list[float]) -> _Splines:
         """A function that is 0 throughout, as where a knot lies on the boundary, has a column of zeros."""
-        from scipy.interpolate import BSpline
-
         left, right, *knots = constants
         order, inner = self.degree + 1, [knot for knot in knots if left < knot < right]
         columns = np.eye(len(inner) + order, len(knots) + order, knots.count(left))
-        return BSpline(
-            np.array([left] * order + inner + [right] * order), columns[:, self.first :], self.degree
-        )
+        return _Splines(np.array([left] * order + inner + [right] * order), columns.T[self.first :])
 
     def apply(self, scope: Scope) -> Value:
         return self.basis(scope.learned[self.text])(scope.numbers(self.x))
@@ -105,14 +124,13 @@ class NaturalSplines(BSplines):
 
     def apply(self, scope: Scope) -> Value:
         constants, x = scope.learned[self.text], scope.numbers(self.x)
-        spline, ends = self.basis(constants), constants[:2]
-        spline.c = np.ascontiguousarray(
-            spline.c @ np.linalg.qr(spline(ends, 2).T + 0.0, mode="complete")[0][:, 2:]
-        )
+        basis, ends = self.basis(constants), np.array(constants[:2])
+        bends = basis.derivatives().derivatives()(ends).T + 0.0
+        spline = basis._replace(C=np.linalg.qr(bends, mode="complete")[0][:, 2:].T @ basis.C)
         inside = np.clip(x.astype(float, copy=False), ends[0], ends[1])
         values = spline(inside)
         if len(rows := np.flatnonzero(abs(x - inside) > 0)):
-            values[rows] += spline(inside[rows], 1) * (x - inside)[rows, None]
+            values[rows] += spline.derivatives()(inside[rows]) * (x - inside)[rows, None]
         return values
 
 
