@@ -55,3 +55,20 @@ def test_other_struct_layouts_are_refused_on_import(ours, other):
     assert ours in source
     with pytest.raises(ImportError, match="cannot read arrays as NumPy"):
         exec(source.replace(ours, other), {"__name__": "moved"})
+
+
+def test_a_terminal_is_told_of_compiling_and_only_then(tmp_path):
+    pty = pytest.importorskip("pty")
+
+    def shown():
+        ours, theirs = pty.openpty()
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+        script = f"{USE_A_KERNEL}import sys; print('done', end='', file=sys.stderr)"
+        subprocess.run([sys.executable, "-c", script], env=environment, stderr=theirs, check=True)
+        os.close(theirs)
+        with open(ours, "rb", buffering=0) as terminal:
+            return terminal.read(1000).decode()
+
+    first, second = shown(), shown()
+    assert "compiling" in first and first.endswith(" \rdone")
+    assert second == "done"

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from itertools import accumulate, count, repeat
 from typing import TYPE_CHECKING, Generic
+from uuid import uuid4
 
 from fastreg.data.source import Result
 from fastreg.readers.dask_graphs import partitions, require_fixed_order
@@ -18,6 +19,7 @@ from fastreg.support.threads import limited
 if TYPE_CHECKING:
     import pandas as pd
     from dask.dataframe import DataFrame
+    from dask.delayed import Delayed
 
 _FAN_IN = 8
 _HEAD_ROWS = 1 << 13
@@ -43,19 +45,32 @@ class _Task(Generic[Result]):
             return Opaque(self.fn(*arguments))
 
 
+def call_each(label: str, fn: Callable[..., object], arguments: Sequence[Sequence[object]]) -> list[Delayed]:
+    """As `delayed(fn)(*each)` on delayed values, numbers and Opaques, but far quicker to build."""
+    from dask.delayed import Delayed
+    from dask.highlevelgraph import HighLevelGraph
+
+    name = f"fastreg-{label}-{uuid4().hex}"
+    layer = {
+        (name, place): (fn, *(value.key if isinstance(value, Delayed) else value for value in each))
+        for place, each in enumerate(arguments)
+    }
+    inputs = [value for each in arguments for value in each if isinstance(value, Delayed)]
+    one_of_each_layer = {(id(value.dask), *value.__dask_layers__()): value for value in inputs}
+    graph = HighLevelGraph.from_collections(name, layer, list(one_of_each_layer.values()))
+    return [Delayed(key, graph, layer=name) for key in layer]
+
+
 def fold_tree(
     task: Callable[..., Result],
     arguments: Sequence[tuple[object, ...]],
     merge: Callable[[Result, Result], Result],
 ) -> Result:
     """Merge task(*each) over the arguments, which may be delayed, in a fixed tree."""
-    from dask import delayed
-
-    leaf = delayed(_Task(task), name="fastreg-partition", pure=False)
-    branch = delayed(_Task(partial(_merge, merge)), name="fastreg-merge", pure=False)
-    level = [leaf(*each) for each in arguments]
+    level = call_each("partition", _Task(task), arguments)
     while len(level) > 1:
-        level = [branch(*level[at : at + _FAN_IN]) for at in range(0, len(level), _FAN_IN)]
+        branches = [level[at : at + _FAN_IN] for at in range(0, len(level), _FAN_IN)]
+        level = call_each("merge", _Task(partial(_merge, merge)), branches)
     return level[0].compute().value
 
 

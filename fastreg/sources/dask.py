@@ -219,4 +219,5 @@ def _fold_run(
             raise ValueError(
                 f"A partition of {name} has {found} columns, but Dask declares {declared}. Correct its meta=."
             )
+    source.sizes = source.sizes[1], source.sizes[1]  # no other thread shares them, so the fewer the better
     return source.fold(lambda batch: fn(batch._replace(schema=schema)), merge)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastreg.readers.dask import Opaque, fold_tree
+from fastreg.readers.dask import Opaque, call_each, fold_tree
 from fastreg.readers.dask_graphs import array_shuffles, lineage, partitions, require_fixed_order
 from fastreg.sources.arrays import check_rows
 
@@ -81,8 +81,6 @@ def with_known_shape(array: Array) -> Array:
 
 def array_group(arrays: Mapping[str, Array]) -> Group:
     """Arrays of known shape, in whole rows, and cut as the first one is."""
-    import dask
-
     first_name, first = next(iter(arrays.items()))
     if len(set(map(array_shuffles, arrays.values()))) > 1:
         for name, array in arrays.items():
@@ -93,11 +91,11 @@ def array_group(arrays: Mapping[str, Array]) -> Group:
     # Optimising them one by one would give each its own copy of what they share, such as a shuffle.
     blocks = [array.to_delayed(optimize_graph=False).ravel() for array in cut_alike]
     widths = {name: array.shape[1:] for name, array in arrays.items()}
-    join = dask.delayed(_join_blocks, name="fastreg-join", pure=False)
-    joined = [
-        join(Opaque((widths, number, height)), *(each[number] for each in blocks))
+    arguments = [
+        (Opaque((widths, number, height)), *(each[number] for each in blocks))
         for number, height in enumerate(first.chunks[0])
     ]
+    joined = call_each("join", _join_blocks, arguments)
     return Group(first_name, first, joined, first.chunks[0])
 
 

@@ -9,8 +9,10 @@ _DELAY, _PERIOD = 1.0, 0.2  # seconds
 
 
 class Status:
+    def __init__(self, delay: float = _DELAY) -> None:
+        self._due, self._width = time.monotonic() + delay, 0
+
     def __enter__(self) -> Status:
-        self._due, self._width = time.monotonic() + _DELAY, 0
         return self
 
     def show(self, text: str) -> None:
@@ -19,5 +21,8 @@ class Status:
             self._due, self._width = time.monotonic() + _PERIOD, len(text)
 
     def __exit__(self, *_: object) -> None:
+        self.clear()
+
+    def clear(self) -> None:
         if self._width:
             print(f"\r{'':{self._width}}\r", end="", file=sys.stderr, flush=True)

@@ -8,11 +8,14 @@ from pathlib import Path
 
 import numba
 from llvmlite import binding
+from numba.core import event
 from numba.core.base import BaseContext
 from numba.core.caching import FunctionCache
 from numba.core.codegen import get_host_cpu_features
 from numba.core.compiler import CompileResult
 from numba.core.dispatcher import Dispatcher
+
+from fastreg.support.progress import Status
 
 _FEATURES = numba.config.CPU_FEATURES if numba.config.CPU_FEATURES is not None else get_host_cpu_features()
 
@@ -68,10 +71,28 @@ class _ForgivingCache(FunctionCache):
             super().save_overload(signature, compiled)
 
 
+class _Announcer(event.Listener):
+    """Says why the call is slow. Numba compiles one function at a time, and a kernel's helpers within it."""
+
+    def on_start(self, started: event.Event) -> None:
+        if started.data["dispatcher"] in _KERNELS:
+            self.status = Status(delay=0)
+            self.status.show("fastreg is compiling for this CPU. That happens once for each feature.")
+
+    def on_end(self, ended: event.Event) -> None:
+        if ended.data["dispatcher"] in _KERNELS:
+            self.status.clear()
+
+
+_KERNELS: set[Dispatcher] = set()
+event.register("numba:compile", _Announcer())
+
+
 def kernel(function: Callable[..., object]) -> Dispatcher:
     """A kernel that Python calls, always with the same types. It compiles on first use."""
     function.__qualname__ += f"_{_BUILD}"
     dispatcher = numba.njit(function, nogil=True, **_FLAGS)
+    _KERNELS.add(dispatcher)
     with suppress(RuntimeError):  # no cache folder is writable
         # This is all that cache=True does, and Numba has no public way to choose the class.
         dispatcher._cache = _ForgivingCache(function)  # noqa: SLF001
