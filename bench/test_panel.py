@@ -1,6 +1,4 @@
-import shutil
-import subprocess
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 
 import numpy as np
 import pandas as pd
@@ -8,7 +6,7 @@ import pytest
 
 import fastreg
 from bench.limited import time_limited
-from fastreg.support.threads import usable_cpus
+from bench.r import Fixest, has_fixest
 
 pyfixest = pytest.importorskip("pyfixest")
 each = pytest.mark.parametrize
@@ -17,17 +15,6 @@ MODELS = [("worker", "random"), ("worker + year", "random")]
 MODELS += [("worker + firm + year", moves) for moves in ("random", "ring", "10% move", "1% move")]
 # Rows, slopes and order. Each pair of their values occurs.
 SHAPES = [(10**6, 2, "sorted"), (10**6, 10, "shuffled"), (10**7, 2, "shuffled"), (10**7, 10, "sorted")]
-FIXEST = """
-suppressMessages(library(fixest)); given <- commandArgs(TRUE); setFixest_nthreads(as.integer(given[5]))
-file <- file(given[1], "rb"); columns <- strsplit(given[2], ",")[[1]]; rows <- as.integer(given[3])
-read <- function(name) (if (name %in% columns[1:3]) as.integer else c)(readBin(file, "double", rows))
-data <- as.data.frame(sapply(columns, read, simplify = FALSE))
-warm <- feols(y ~ x0 | year, data[1:5000, ]); cat(Sys.getpid(), "\n")
-input <- file("stdin", "r")
-while (length(readLines(input, 1))) {
-  cat(se(feols(as.formula(given[4]), data, vcov = "iid", notes = FALSE))[1], "\n"); flush(stdout())
-}
-"""
 
 
 def employers(moves, workers, rng):
@@ -61,21 +48,8 @@ def formula_of(slopes, keys):
 
 
 def fixest(frame, formula, path):
-    """R waits with the data loaded, and fits once for each line that it is sent."""
-    with path.open("wb") as file:
-        for name in frame:
-            frame[name].to_numpy(float).tofile(file)
-    (script := path.with_suffix(".R")).write_text(FIXEST)
-    command = ["Rscript", script, path, ",".join(frame), str(len(frame)), formula, str(usable_cpus())]
-    r = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1)
-    process = int(r.stdout.readline())
-    path.unlink()
-
-    def run():
-        r.stdin.write("\n")
-        return float(r.stdout.readline())
-
-    return run, process
+    r = Fixest(frame, path)
+    return lambda: r(f"se(feols({formula}, data, vcov = 'iid'))[1]"), r.process
 
 
 def pyfixest_with(demeaner, frame, formula):
@@ -85,14 +59,6 @@ def pyfixest_with(demeaner, frame, formula):
 
     run(frame[:5000].copy(), "y ~ x0 | year")
     return run, "self"
-
-
-@cache
-def has_fixest():
-    return (
-        shutil.which("Rscript")
-        and not subprocess.run(["Rscript", "-e", "library(fixest)"], capture_output=True).returncode
-    )
 
 
 @each(("keys", "moves"), MODELS)

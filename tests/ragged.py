@@ -8,14 +8,18 @@ import sys
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import scipy.sparse
 from numpy.testing import assert_allclose
 
 import fastreg
+from fastreg.data.columns import Labels, Texts
+from fastreg.data.key import Key, tokens_of
 from fastreg.kernels import (
     buffers,
     by_key,
     cholesky,
+    digest,
     effects,
     folds,
     gather,
@@ -27,6 +31,7 @@ from fastreg.kernels import (
     rows,
     sparse,
     sparse_rows,
+    splines,
     stack_solve,
     windows,
 )
@@ -48,6 +53,9 @@ UNCHECKED = [
     (by_key, "add_by_key", "work lines totals"),
     (misfit, "subtract_products", "B"),
     (keys, "number_texts", "codes"),
+    (keys, "text_tokens", "tokens"),
+    (digest, "add_digest", "work sums"),
+    (splines, "evaluate", "work out"),
     (levels, "add_levels", "work lines table"),
     (levels, "subtract_levels", "work lines out"),
     (effects, "subtract_through", "out"),
@@ -196,6 +204,17 @@ def check_many(n, p, k, rng):
         assert_allclose(params, np.linalg.lstsq(A[rows_used], B[rows_used], rcond=None)[0], atol=1e-9)
 
 
+def check_splines_and_texts(n, degree, rng):
+    x, y = fenced(rng.normal(size=n), "C", 1), rng.normal(size=n)
+    texts = Texts.of(["abcdefghijklmnopq"[: row % 18] for row in range(n)])
+    labels = Labels(np.arange(n), Texts(fenced(texts.data, "C", rng.integers(2)), texts.offsets))
+    codes = (key := Key()).number(labels)
+    assert (codes == np.arange(n) % 18).all() and (tokens_of(labels) == key.tokens[codes]).all()
+    # With no inner knots the splines are polynomials. A query's second pass is checked against its first.
+    fit = fastreg.lm(f"y ~ bs(x, degree = {degree})", pl.LazyFrame({"x": x, "y": y}))
+    assert_allclose(fit.predict({"x": x}), np.polynomial.Chebyshev.fit(x, y, degree)(x), atol=1e-8)
+
+
 def main():
     guarded, rng = Guards(), np.random.default_rng(0)
     buffers.empty, buffers.zeros = guarded.empty, guarded.zeros
@@ -231,6 +250,10 @@ def main():
         count += 1
     for n, p, k in itertools.product([63, 65, 128, 517], [1, 2, 5, 6, 7, 14, 23], [1, 3]):
         check_many(n, p, k, rng)
+        guarded.check()
+        count += 1
+    for n, degree in itertools.product([17, 19, 255, 256, 257, 513, 1031], [1, 2, 3, 6]):
+        check_splines_and_texts(n, degree, rng)
         guarded.check()
         count += 1
     assert not guarded.unused, guarded.unused

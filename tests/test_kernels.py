@@ -21,4 +21,4 @@ def test_every_ragged_shape_with_fenced_buffers(lanes, settings):
     run = subprocess.run(
         command, cwd=Path(__file__).parents[1], env=environment, capture_output=True, text=True
     )
-    assert (run.returncode, run.stdout.strip()) == (0, f"1770 shapes on {lanes} lanes"), run.stderr
+    assert (run.returncode, run.stdout.strip()) == (0, f"1798 shapes on {lanes} lanes"), run.stderr

@@ -72,3 +72,10 @@ def test_a_terminal_is_told_of_compiling_and_only_then(tmp_path):
     first, second = shown(), shown()
     assert "compiling" in first and first.endswith(" \rdone")
     assert second == "done"
+
+
+def test_compiled_kernels_load_without_the_compiler():
+    script = "import sys, fastreg; fit = fastreg.fit([1, 2, 3], [3, 5, 7])\n"
+    script += "print(fit.coef, 'numba.np.arraymath' in sys.modules)"
+    outputs = [subprocess.check_output([sys.executable, "-c", script], text=True) for _ in range(2)]
+    assert outputs[1] == "[2.] False\n"

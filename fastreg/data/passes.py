@@ -18,7 +18,7 @@ from fastreg.data.key import tokens_of
 from fastreg.data.source import Result, Slices, Source
 from fastreg.data.sparse import Sparse
 from fastreg.kernels import buffers
-from fastreg.kernels.digest import add_digest
+from fastreg.kernels import digest as kernels
 from fastreg.kernels.simd.prefetch import line_list
 
 Item = TypeVar("Item")
@@ -98,7 +98,7 @@ def _digested(
     result, (rows, columns) = fn(item), columns_of(item)
     blocks, names = tuple(map(_numbers, columns.values())), list(columns)
     sums, work = buffers.zeros((len(blocks), 2, 2)), buffers.zeros((len(blocks) + 1) * (_PANEL_ROWS + 8))
-    add_digest(id(blocks), rows, np.zeros(len(blocks)), work, line_list(0, 0, 0), sums)
+    kernels.add_digest(id(blocks), rows, np.zeros(len(blocks)), work, line_list(0, 0, 0), sums)
     digest: _Digest = {(): np.array([rows, 0.0])}
     digest |= {(name,): own for name, own in zip(names, sums[:, 0], strict=True)}
     # Products tell whether the columns' rows still go together.

@@ -11,7 +11,7 @@ from fastreg.formula.functions.base import Function, Learning, Options, Value
 from fastreg.formula.functions.quantiles import learn_quantiles
 from fastreg.formula.syntax import Call
 from fastreg.kernels import buffers
-from fastreg.kernels.splines import RUN, evaluate
+from fastreg.kernels import splines as kernels
 
 if TYPE_CHECKING:
     from fastreg.formula.evaluate import Scope
@@ -26,8 +26,8 @@ class _Splines(NamedTuple):
     def __call__(self, x: np.ndarray) -> np.ndarray:
         """(rows, splines)."""
         degree, out = len(self.knots) - self.C.shape[1] - 1, buffers.empty((len(self.C), len(x)))
-        room = buffers.empty(RUN, np.int64), buffers.empty((3 * degree + 2, RUN))
-        evaluate(
+        room = buffers.empty(kernels.RUN, np.int64), buffers.empty((3 * degree + 2, kernels.RUN))
+        kernels.evaluate(
             buffers.for_kernels(x, np.float64),
             self.knots,
             buffers.for_kernels(self.C, np.float64),

@@ -14,6 +14,7 @@ from numba.core.caching import FunctionCache
 from numba.core.codegen import get_host_cpu_features
 from numba.core.compiler import CompileResult
 from numba.core.dispatcher import Dispatcher
+from numba.core.runtime import rtsys
 
 from fastreg.support.progress import Status
 
@@ -60,7 +61,9 @@ class _ForgivingCache(FunctionCache):
 
     def load_overload(self, signature: object, context: BaseContext) -> CompileResult | None:
         try:
-            return super().load_overload(signature, context)
+            # Numba would first import all that it can compile, which takes as long as the rest of start-up.
+            rtsys.initialize(context)
+            return self._load_overload(signature, context)
         except Exception:  # a damaged pickle can raise anything
             with suppress(OSError):
                 self.flush()  # saving reads the index first
@@ -74,13 +77,16 @@ class _ForgivingCache(FunctionCache):
 class _Announcer(event.Listener):
     """Says why the call is slow. Numba compiles one function at a time, and a kernel's helpers within it."""
 
+    outermost: Dispatcher | None = None
+
     def on_start(self, started: event.Event) -> None:
-        if started.data["dispatcher"] in _KERNELS:
-            self.status = Status(delay=0)
+        if self.outermost is None and started.data["dispatcher"] in _KERNELS:
+            self.outermost, self.status = started.data["dispatcher"], Status(delay=0)
             self.status.show("fastreg is compiling for this CPU. That happens once for each feature.")
 
     def on_end(self, ended: event.Event) -> None:
-        if ended.data["dispatcher"] in _KERNELS:
+        if ended.data["dispatcher"] is self.outermost:
+            self.outermost = None
             self.status.clear()
 
 
