@@ -1,6 +1,7 @@
 """One real job: the 2013 flights from New York (US Bureau of Transportation Statistics, CC0), repeated."""
 
 import os
+import shutil
 import signal
 import threading
 import time
@@ -41,7 +42,7 @@ def folder(flights, tmp_path_factory):
     folder = tmp_path_factory.mktemp("flights")
     pl.concat([pl.from_pandas(flights)] * COPIES_A_FILE).write_parquet(folder / "0.parquet")
     for number in range(1, FILES):
-        os.link(folder / "0.parquet", folder / f"{number}.parquet")
+        shutil.copyfile(folder / "0.parquet", folder / f"{number}.parquet")
     yield folder
     for path in folder.iterdir():
         path.unlink()
