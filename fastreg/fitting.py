@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from numbers import Number
 from typing import Any
 
 import numpy as np
 
+from fastreg.data.encoder import Encoder
 from fastreg.data.passes import repeatable
+from fastreg.data.source import Source
 from fastreg.estimators.estimate import Estimator
 from fastreg.estimators.lasso import ElasticNet, Lasso
 from fastreg.estimators.least_squares import PLAIN, LeastSquares
@@ -22,12 +25,15 @@ from fastreg.readers.frames import Frame, is_frame
 from fastreg.results import assembly
 from fastreg.results.fit import Fit
 from fastreg.results.fits import Fits
-from fastreg.results.many import key_roles
+from fastreg.results.many import fit_many, key_roles
 from fastreg.results.moments import Moments, parts_of
+from fastreg.results.panels import fit_panel
 from fastreg.results.plan import Plan
 from fastreg.sources.array_encoder import ArrayEncoder
 from fastreg.sources.dispatch import open_arrays, required, separate_keys
+from fastreg.sources.encoders import FormulaEncoder
 from fastreg.sources.matrices import series_name
+from fastreg.sources.modelled import with_design
 from fastreg.sums.folds import MAX_FOLDS, Folds
 from fastreg.sums.precision import measure
 from fastreg.sums.windows import Window
@@ -71,14 +77,14 @@ def fit(
     """
     estimator = _estimator(intercept, ridge, solver, penalty)
     errors = choose_covariance(se, None if cluster is None else separate_keys(cluster))
-    keys, plan = None if errors is None else dict(errors.keys), None
+    keys, plan = {} if errors is None else dict(errors.keys), Plan(estimator, errors)
     if not (by is None and window is None and penalty is None and folds is None):
         groups = [] if by is None else separate_keys(by)
         plan = Plan(
             estimator, errors, _key_names(by, groups), _window(window), _folds(folds, penalty, errors)
         )
         plan.check()
-        keys = (keys or {}) | dict(zip(key_roles(len(groups)), groups, strict=True))
+        keys |= dict(zip(key_roles(len(groups)), groups, strict=True))
         if plan.folds is not None and plan.folds.number is None:
             keys["folds"] = folds
     source = open_arrays(X, required(y), weights, keys, check_missing(missing))
@@ -86,11 +92,7 @@ def fit(
     if errors is not None:
         source = repeatable(source)
     with limited(threads):
-        if plan is not None and plan.is_many:
-            return Fits(assembly.many_from_source(encoder, source, plan))
-        if plan is not None and plan.folds is not None:
-            return Fit(assembly.validated_from_source(encoder, source, plan))
-        return Fit(assembly.from_sums(encoder, measure(source), estimator, errors, source))
+        return _fitted(encoder, source, plan)
 
 
 def moments(
@@ -188,12 +190,26 @@ def lm(
     estimator = _estimator(draft.terms.intercept and not draft.terms.absorbed, ridge, solver, penalty)
     plan = Plan(estimator, errors, tuple(groups), _window(window), dealt)
     plan.check(draft.terms)
+    again = errors is not None or bool(draft.terms.absorbed)
     with limited(threads):
-        if plan.is_many:
-            return Fits(assembly.many_from_table(draft, data, plan, drop=drop))
-        if dealt is not None:
-            return Fit(assembly.validated_from_table(draft, data, plan, drop=drop))
-        return Fit(assembly.from_table(draft, data, estimator, errors, drop=drop))
+        return with_design(draft, data, partial(_formula_fitted, plan), drop=drop, again=again)
+
+
+def _formula_fitted(plan: Plan, design: Design, source: Source) -> Fit | Fits:
+    is_panel = design.terms.absorbed or design.terms.is_instrumented
+    result = (
+        Fit(fit_panel(design, source, plan)) if is_panel else _fitted(FormulaEncoder(design), source, plan)
+    )
+    design.warn_of_slips()
+    return result
+
+
+def _fitted(encoder: Encoder, source: Source, plan: Plan) -> Fit | Fits:
+    if plan.by or plan.window:
+        return Fits(fit_many(encoder, source, plan))
+    if plan.folds is not None:
+        return Fit(assembly.cross_validated(encoder, source, plan))
+    return Fit(assembly.from_sums(encoder, measure(source), plan.estimator, plan.errors, source))
 
 
 def _estimator(intercept: Any, ridge: Any, solver: Any, penalty: Any) -> Estimator:

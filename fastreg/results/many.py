@@ -18,8 +18,9 @@ from fastreg.data.source import NO_ROWS, Slices, Source
 from fastreg.estimators.least_squares import RIDGE_BIAS, LeastSquares
 from fastreg.inference.by_group import GroupErrors, Router, robust_errors, row_results
 from fastreg.inference.covariance import CLASSICAL
-from fastreg.inference.heteroskedastic import HC_KINDS
+from fastreg.inference.heteroskedastic import HC_KINDS, Heteroskedastic
 from fastreg.results.model import Model
+from fastreg.results.plan import Plan
 from fastreg.sources.encoders import read_encoder
 from fastreg.sums import stack
 from fastreg.sums.by_group import sum_groups, sum_rescaled
@@ -246,7 +247,19 @@ def _unanchored(encoder: Encoder, has_reference: np.ndarray) -> np.ndarray | Non
     return None if has_reference.all() else ~has_reference @ encoder.rest_on_references()
 
 
-def fit_groups(
+def fit_many(encoder: Encoder, source: Source, plan: Plan) -> Many:
+    assert isinstance(plan.estimator, LeastSquares)
+    if plan.window is not None:
+        fits = _fit_windows(encoder, source, plan.estimator, list(plan.by), plan.window)
+        fits.warn_of_gaps("windows", _min_rows_of(plan.window, plan.estimator, source.schema))
+        return fits
+    se = plan.errors.kind if isinstance(plan.errors, Heteroskedastic) else None
+    groups = _fit_groups(encoder, source, plan.estimator, list(plan.by), se)
+    groups.warn_of_gaps("groups", 0)
+    return groups
+
+
+def _fit_groups(
     encoder: Encoder, source: Source, estimator: LeastSquares, names: list[str], se: str | None
 ) -> ByGroup:
     sums, rule = sum_groups(source, names), _rule(encoder, estimator)
@@ -269,11 +282,11 @@ def fit_groups(
     return replace(fits, solved=solved._replace(stderr=stderr, has_gaps=True), errors=errors)
 
 
-def min_rows_of(window: Window, estimator: LeastSquares, schema: Schema) -> int:
+def _min_rows_of(window: Window, estimator: LeastSquares, schema: Schema) -> int:
     return window.min_rows or window.size or schema.p + estimator.intercept + 1
 
 
-def fit_windows(
+def _fit_windows(
     encoder: Encoder, source: Source, estimator: LeastSquares, names: list[str], window: Window
 ) -> ByWindow:
     if not isinstance(source, Slices):
@@ -285,7 +298,7 @@ def fit_windows(
         raise ValueError(NO_ROWS)
     windows, least = (
         Windows(source, window),
-        min(min_rows_of(window, estimator, source.schema), source.rows + 1),
+        min(_min_rows_of(window, estimator, source.schema), source.rows + 1),
     )
     solved = Solved.of(windows.solve(_rule(encoder, estimator)._replace(min_rows=least)), source.schema)
     if window.halflife:

@@ -38,10 +38,6 @@ class Plan(NamedTuple):
     window: Window | None = None
     folds: Folds | None = None
 
-    @property
-    def is_many(self) -> bool:
-        return bool(self.by or self.window)
-
     def check(self, terms: Terms | None = None) -> None:
         asked = self._asked(terms)
         for option, others in _NOT_BUILT.items():
