@@ -9,12 +9,19 @@ os.environ.setdefault("MPLBACKEND", "agg")
 import time  # noqa: E402
 
 import pytest  # noqa: E402
+from numba.core import event  # noqa: E402
 
 from bench import report  # noqa: E402
 from bench.measure import extra_memory  # noqa: E402
 from fastreg.demo import correct_digits  # noqa: E402
 
 RESULTS = []
+LONG_SECONDS = 6  # beside so long a call, warming up is nothing
+
+
+def timed(run):
+    start, result = time.perf_counter(), run()
+    return time.perf_counter() - start, result
 
 
 def pytest_addoption(parser):
@@ -23,6 +30,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.option.benchmark_quiet = True
+    config.addinivalue_line("filterwarnings", "ignore:Benchmark fixture was not used")
 
 
 @pytest.fixture
@@ -44,24 +52,25 @@ def race(benchmark, record, request):
 
     def race(case, name, run, exact=None, share=1.0, memory=None, floor=None):
         time.sleep(0.25)  # the last contender's BLAS threads are still spinning
-        start = time.perf_counter()
-        result = run()
-        if time.perf_counter() - start < 3:
-            start = time.perf_counter()
-            run()
-        seconds = time.perf_counter() - start
+        first = []
+        with event.install_recorder("numba:compile") as compiled:
+            peak = extra_memory(lambda: first.extend(timed(run)))
+        (seconds, result), spread = first, 0.0
         digits = None if exact is None else correct_digits(result, exact)
-        del result
-        repeats = max(1, int(0.005 / seconds))
-        rounds = 1 if seconds > 3 else max(3, min(21, int(0.6 / seconds)))
-        benchmark.group = f"{request.function.__name__}: {case}"
-        benchmark.pedantic(run, rounds=rounds, iterations=repeats)
-        peak = memory() if memory else extra_memory(run) if seconds > 0.002 and share == 1 else None
-        stats = benchmark.stats.stats
-        benchmark.extra_info.update(digits=digits, megabytes=peak, share=share)
-        record(case, name, stats.median / share, stats.iqr / stats.median, digits, peak)
+        del result, first[:]
+        if seconds < LONG_SECONDS or compiled.buffer:
+            seconds = timed(run)[0] if seconds < 3 else seconds
+            rounds = 1 if seconds > 3 and not compiled.buffer else max(3, min(21, int(0.6 / seconds)))
+            benchmark.group = f"{request.function.__name__}: {case}"
+            benchmark.pedantic(run, rounds=rounds, iterations=max(1, int(0.005 / seconds)))
+            stats = benchmark.stats.stats
+            seconds, spread = stats.median, stats.iqr / stats.median
+            peak = None if seconds < 0.002 or memory else peak if rounds == 1 else extra_memory(run)
+        peak = memory() if memory else peak if share == 1 else None
+        record(case, name, seconds / share, spread, digits, peak)
         if floor is not None:
             record(case, "floor", floor, 0.0, None, None)
+        return seconds
 
     return race
 

@@ -17,6 +17,7 @@ def _megabytes(status, field):
 def extra_memory(run, process="self"):
     """How far one call raises the resident memory, in MB."""
     if not LINUX:
+        run()
         return None
     gc.collect()
     getattr(ctypes.CDLL(None), "malloc_trim", int)(0)  # or memory freed earlier would be used again unseen

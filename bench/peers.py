@@ -8,6 +8,7 @@ import pytest
 
 import fastreg
 from fastreg.demo import known_problem
+from fastreg.support.threads import for_each
 
 VALUES = 40_000_000  # 320 MB of float64
 
@@ -90,6 +91,20 @@ def naive(X, y, compiled):
     rows = min(len(y), int((3e8 if compiled else 3e6) / (X.shape[1] + 3) ** 2) + 1)
     part = (X[:rows], y[:rows]) if compiled else (X[:rows].tolist(), y[:rows].tolist())
     return lambda: (_compiled_sums if compiled else _naive_sums)(*part), rows / len(y)
+
+
+@numba.njit(nogil=True)
+def _read(words):
+    total = 0
+    for at in range(len(words)):
+        total ^= words[at]
+    return total
+
+
+def reading(X, y):
+    """One read of the data on all threads, which no fit can beat."""
+    parts = [part for array in (X, y) for part in np.array_split(array.reshape(-1).view(np.int64), 16)]
+    return lambda: for_each(parts, _read)
 
 
 FAST = {

@@ -11,7 +11,7 @@ from fastreg.support.threads import usable_cpus
 
 DOCS = Path(__file__).parents[1] / "docs"
 PACKAGES = "numba numpy scipy polars pandas scikit-learn scikit-learn-intelex"
-PACKAGES += " statsmodels polars-ds pyfixest tabmat dask"
+PACKAGES += " statsmodels polars-ds polars-ols pyfixest tabmat dask"
 
 
 class Result(NamedTuple):
@@ -94,17 +94,17 @@ def _chart(results):
         for case, rows in _grouped(results, "case").items()
         if case.split()[-1] in ("1", "10", "100")
     ]
-    figure = Figure((9.5, 2.3), layout="constrained")
+    figure = Figure((10.5, 2.5), layout="constrained")
+    figure.suptitle(
+        "Speed of a fit to 320 MB (longer is faster), and each one's time over fastreg's", fontsize=11
+    )
     for ax, (case, rows) in zip(figure.subplots(1, len(cases), sharey=True), cases, strict=True):
-        rows = [row for row in rows if not row.name.startswith(("naive", "reading"))]
-        colours = ["#c0392b" if row.name == "fastreg" else "#9aa7b4" for row in rows]
-        bars = ax.barh([row.name for row in rows], [row.seconds * 1e3 for row in rows], color=colours)
-        ax.bar_label(bars, fmt="{:,.0f} ms", padding=3, fontsize=9)
-        ax.set(
-            title=case,
-            xticks=[],
-            xlim=(0, 1400 * max(row.seconds for row in rows)),
-            ylim=(len(rows) - 0.4, -0.6),
-        )
+        ours, *peers = rows = [row for row in rows if not row.name.startswith(("naive", "reading"))]
+        speeds = [ours.seconds / row.seconds for row in rows]
+        bars = ax.barh([row.name for row in rows], speeds, color=["#c0392b", *["#9aa7b4"] * len(peers)])
+        ratios = [f"{1 / speed:.{int(speed > 0.1)}f}\N{MULTIPLICATION SIGN}" for speed in speeds[1:]]
+        ax.bar_label(bars, [f"{ours.seconds * 1e3:.0f} ms", *ratios], padding=3, fontsize=9)
+        ax.set(xticks=[], xlim=(0, 1.25 * max(speeds)), ylim=(len(rows) - 0.4, -0.6))
+        ax.set_title(case, fontsize=10, loc="left")
         ax.spines[["top", "right", "bottom"]].set_visible(False)
     figure.savefig(DOCS / "images" / "benchmark.png", dpi=100)

@@ -1,5 +1,7 @@
 """Each feature through each interface, on one untidy table, beside the peers that have that feature."""
 
+import subprocess
+import sys
 import tempfile
 from functools import cache, lru_cache, partial
 from pathlib import Path
@@ -40,7 +42,8 @@ MODELS = {
     "predict": (f"{PLAIN} + region", {}),
 }
 IN_MEMORY = ["pandas", "Polars", "Arrow"]
-INTERFACES = [*IN_MEMORY, "arrays", "Dask", "Parquet", "CSV"]
+INTERFACES = [*IN_MEMORY, "arrays", "Dask", "Parquet", "CSV", "the command line", "the estimators"]
+FLAGS = {"effects": [], "spline": [], "clusters": ["--cluster", "shop"], "groups": ["--by", "shop"]}
 
 
 @lru_cache(1)
@@ -80,6 +83,7 @@ def data_as(tmp_path_factory):
 
     @cache
     def data_as(interface, rows):
+        interface = "Parquet" if interface == "the command line" else interface
         frame, path = table(rows), folder / f"{rows}.{interface.lower()}"
         if interface in ("Parquet", "CSV"):
             getattr(pl.from_pandas(frame), f"write_{interface.lower()}")(path)
@@ -112,6 +116,11 @@ def ours(model, interface, data, frame):
     formula, options = MODELS[model]
     if interface == "arrays":
         return on_arrays(model, frame)
+    if interface == "the estimators":
+        return on_estimators(fastreg.sklearn, model, frame)
+    if interface == "the command line":
+        command = [sys.executable, "-m", "fastreg", "fit", data, formula, *FLAGS.get(model, ())]
+        return partial(subprocess.run, command, capture_output=True, check=True) if model in FLAGS else None
     if model == "windows" and interface not in IN_MEMORY:
         return None
     if model in ("update", "predict"):
@@ -163,12 +172,13 @@ def polars_ds(model, frame):
     }.get(model)
 
 
-def scikit_learn(model, frame):
-    def run():
-        complete = frame.dropna(subset="b")
-        return linear_model.LassoCV(cv=10).fit(complete[XS], complete["y"])
-
-    return run if model == "lasso" else None
+def on_estimators(module, model, frame):
+    complete = frame.dropna(subset="b")
+    X, y, w = complete[XS], complete["y"], complete["w"]
+    return {
+        "weights": lambda: module.LinearRegression().fit(X, y, w),
+        "lasso": lambda: module.LassoCV(cv=10).fit(X, y),
+    }.get(model)
 
 
 @lru_cache(1)
@@ -200,7 +210,7 @@ PEERS = {
     "pyfixest": pyfixest,
     "statsmodels": statsmodels,
     "polars-ds": polars_ds,
-    "LassoCV": scikit_learn,
+    "scikit-learn": partial(on_estimators, linear_model),
 }
 
 
@@ -209,7 +219,13 @@ def cross(race, data_as, rows, model, name):
     run = PEERS[name](model, frame) if name in PEERS else ours(model, name, data_as(name, rows), frame)
     if run is None:
         pytest.skip("it does not have this feature")
-    race(model, name if name in PEERS else f"fastreg on {name}", run)
+    elsewhere = name in ("fixest", "the command line")
+    race(
+        model,
+        name if name in PEERS else f"fastreg on {name}",
+        run,
+        memory=(lambda: None) if elsewhere else None,
+    )
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -226,3 +242,11 @@ def test_large(race, data_as, model, name):
 def test_small(race, data_as, model, name):
     """The same on 500 rows"""
     cross(race, data_as, 500, model, name)
+
+
+@pytest.mark.filterwarnings("ignore")
+@each("model", MODELS)
+def test_ten_times_the_rows(race, model):
+    """The same on 20,000,000 rows"""
+    frame = table(20_000_000)
+    race(model, "fastreg on pandas", ours(model, "pandas", frame, frame))

@@ -1,6 +1,7 @@
 import numba
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 import fastreg
 from bench.peers import shape, standard
@@ -61,12 +62,13 @@ def test_passes(race, columns, step, name):
     run_pass(race, *standard(columns)[:2], name, step)
 
 
-@each("name", NAMES[:2])
+@each("name", [*NAMES[:2], "NumPy, one thread"])
 @each("step", [False, True])
 @each("size", [(98, 1), (1000, 30), (10_000, 5), (10_000, 50), (300_000, 8)])
 def test_small_passes(race, size, step, name):
     """The same on data that fits in cache"""
-    run_pass(race, *known_problem(*size)[:2], name, step)
+    with threadpool_limits(1 if "one thread" in name else None):
+        run_pass(race, *known_problem(*size)[:2], name, step)
 
 
 @each("name", ["GradientDescent", "Cholesky", "NumPy loop"])

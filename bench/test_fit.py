@@ -1,7 +1,7 @@
 import os
 import subprocess
 import sys
-import tempfile
+import time
 from functools import lru_cache
 
 import numpy as np
@@ -15,13 +15,15 @@ from fastreg.demo import known_problem
 each = pytest.mark.parametrize
 
 
-@each("name", [*peers.ALL, "naive Numba loop", "naive Python loop"])
+@each("name", [*peers.ALL, "reading the data", "naive Numba loop", "naive Python loop"])
 @each("columns", [1, 4, 10, 50, 100, 500])
 def test_fit(race, columns, name):
     """A warm fit on 320 MB"""
     X, y, exact = standard(columns)
     if name in peers.ALL:
         race(shape(X), name, peers.ALL[name](X, y), exact)
+    elif name == "reading the data":
+        race(shape(X), name, peers.reading(X, y))
     else:
         run, share = peers.naive(X, y, "Numba" in name)
         race(shape(X), name, run, share=share)
@@ -70,14 +72,29 @@ def test_small(race, size, name):
     race(shape(X), name, peers.ALL[name](X, y), exact)
 
 
-@each("name", ["compiled", "the very first time"])
-def test_start(race, name):
-    """A new interpreter: import and first fit"""
+FIRST_USES = {
+    "fit": "fastreg.fit([1, 2, 3], [1, 2, 4])",
+    "a factor and clusters": "fastreg.lm('y ~ x + factor(h)', data, cluster='g')",
+    "absorbed effects": "fastreg.lm('y ~ x | g + h', data)",
+    "groups": "fastreg.lm('y ~ x', data, by='g')",
+    "windows": "fastreg.lm('y ~ x', data, window=9)",
+    "lasso": "fastreg.lm('y ~ x', data, penalty=fastreg.Lasso())",
+}
+START = "import fastreg, numpy; x = numpy.arange(99); data = dict(x=x, y=x * x % 17, g=x % 5, h=x % 7)\n"
 
-    def run():
-        with tempfile.TemporaryDirectory() as empty:
-            cache = {} if name == "compiled" else {"NUMBA_CACHE_DIR": empty}
-            script = "import fastreg; fastreg.fit([1, 2, 3], [1, 2, 4])"
-            subprocess.run([sys.executable, "-c", script], env=os.environ | cache, check=True)
 
-    race("3 x 1", name, run, memory=lambda: None)
+@each("feature", FIRST_USES)
+def test_start(race, record, tmp_path, feature):
+    """A new interpreter: import and first use. The other features start with `fit` compiled."""
+
+    def seconds(script):
+        start = time.perf_counter()
+        subprocess.run([sys.executable, "-c", START + script], env=environment, check=True)
+        return time.perf_counter() - start
+
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    if feature != "fit":
+        seconds(FIRST_USES["fit"])
+    compiling = seconds(FIRST_USES[feature])
+    race(feature, "compiled", lambda: seconds(FIRST_USES[feature]), memory=lambda: None)
+    record(feature, "the very first time", compiling, 0.0, None, None)

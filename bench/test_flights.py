@@ -20,7 +20,7 @@ from bench.measure import process_memory
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastreg.FitWarning")
 each = pytest.mark.parametrize
-FILES, COPIES_A_FILE = 100, 4
+FILES, COPIES_A_FILE = 90, 4
 JOBS = {
     "effects, a spline and clusters": (
         "arr_delay ~ dep_delay + ns(hour, 4) | tailnum + dest",
@@ -65,8 +65,8 @@ def on_a_cluster(run, folder, *, kill_after=None):
 
 
 @each("job", JOBS)
-def test_flights(record, flights, folder, job):
-    """Each once, and checked against the fit to the rows in memory. Peak MB is a whole process."""
+def test_flights(record, flights, folder, tmp_path, job):
+    """Each once, and checked against the fit to the rows in memory. The first is a whole process."""
     (formula, options), size = JOBS[job], sum(path.stat().st_size for path in folder.iterdir())
     case = f"{job}: {len(flights) * FILES * COPIES_A_FILE:,} rows, {size / 1e9:.1f} GB of Parquet"
 
@@ -74,9 +74,11 @@ def test_flights(record, flights, folder, job):
         return fastreg.lm(formula, data, **options)
 
     expected, _ = run(pd.concat([flights] * 2)), run(folder / "0.parquet")
-    start, fit = time.perf_counter(), run(folder)
-    seconds = time.perf_counter() - start
-    peak = process_memory(f"import fastreg; fastreg.lm({formula!r}, {str(folder)!r}, **{options})")
+    start, saved = time.perf_counter(), str(tmp_path / "model.json")
+    peak = process_memory(
+        f"import fastreg; fastreg.lm({formula!r}, {str(folder)!r}, **{options}).save({saved!r})"
+    )
+    seconds, fit = time.perf_counter() - start, fastreg.load(saved)
     record(case, "fastreg", seconds, 0.0, None, peak)
     assert_allclose(fit.params, expected.params, rtol=1e-7, atol=1e-9)
     for name, kill_after in (("on Dask, two workers", None), ("on Dask, and one is killed", seconds / 3)):

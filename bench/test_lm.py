@@ -68,7 +68,7 @@ def test_large_lm(race, model):
     race(model, "fastreg", contender("fastreg", model, table(10_000_000)))
 
 
-@each("name", ["fastreg", "fastreg on the frame", "NumPy X @ b + c"])
+@each("name", ["fastreg", "fastreg on the frame", "NumPy X @ b + c", "frame[names] @ coef"])
 @each("rows", [10_000_000, 1_000_000, 100])
 def test_predict(race, rows, name):
     """Predictions from 10 columns"""
@@ -76,4 +76,5 @@ def test_predict(race, rows, name):
     X = np.ascontiguousarray(frame[COLUMNS])
     fit, new = (fastreg.lm(FORMULA, frame), frame) if "frame" in name else (fastreg.fit(X, frame.y), X)
     b, c = fit.coef, fit.intercept
-    race(f"{rows:,} rows", name, (lambda: X @ b + c) if "NumPy" in name else lambda: fit.predict(new))
+    peers = {"NumPy X @ b + c": lambda: X @ b + c, "frame[names] @ coef": lambda: frame[COLUMNS] @ b}
+    race(f"{rows:,} rows", name, peers.get(name, lambda: fit.predict(new)))

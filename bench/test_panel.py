@@ -63,12 +63,11 @@ def pyfixest_with(demeaner, frame, formula):
 
 @each(("keys", "moves"), MODELS)
 @each(("rows", "slopes", "order"), SHAPES)
-def test_absorbed(benchmark, race, record, tmp_path, rows, slopes, order, keys, moves):
+def test_absorbed(race, record, tmp_path, rows, slopes, order, keys, moves):
     """Absorbed effects, through to the standard errors"""
     frame, formula = panel(moves, rows, slopes, order), formula_of(slopes, keys)
     case = f"{rows:,} x {slopes}, {order}: {keys}" + f", {moves}" * ("firm" in keys)
-    race(case, "fastreg", lambda: fastreg.lm(formula, frame).stderr)
-    limit = max(6.0, 5 * benchmark.stats.stats.median)
+    limit = max(6.0, 5 * race(case, "fastreg", lambda: fastreg.lm(formula, frame).stderr))
     peers = {
         "pyfixest": partial(pyfixest_with, pyfixest.MapDemeaner(), frame, formula),
         "pyfixest, LSMR": partial(pyfixest_with, pyfixest.LsmrDemeaner(), frame, formula),

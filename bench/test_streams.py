@@ -78,12 +78,15 @@ def test_command_line(race, folder, file, command, name):
     race(f"{command}, {file}", name, run, memory=lambda: None)
 
 
-@each("name", ["fastreg", "dask.array.linalg.lstsq"])
+@each("name", ["fastreg", "fastreg, without Dask", "dask.array.linalg.lstsq"])
 @each(("columns", "parts", "rows"), [(10, 8, None), (10, 40, None), (100, 8, None), (10, 2, 1000)])
 def test_dask(race, columns, parts, rows, name):
     """Dask arrays in memory, on its threaded scheduler"""
     X, y, exact = standard(columns)
     X, y, exact = X[:rows], y[:rows], None if rows else exact
+    if "without" in name:
+        race(f"{shape(X)} in {parts} parts", name, lambda: fastreg.fit(X, y).params, exact)
+        return
     A = X if name == "fastreg" else np.column_stack([np.ones(len(X)), X])
     height = -(-len(X) // parts)
     A, b = (
