@@ -270,3 +270,17 @@ def test_plots_show_what_the_effects_leave():
     points = fastreg.plot.diagnostics(fit, DATA)[0, 0].collections[0].get_offsets()
     assert_allclose(points, np.c_[fit.predict(DATA), fit.residuals(DATA)], atol=1e-9)
     plt.close("all")
+
+
+@pytest.mark.parametrize("rows", [30, 200_000])
+@pytest.mark.parametrize("left", ["y", "cbind(y, z)"])
+def test_predictions_beside_a_column_that_the_effects_explain(rows, left):
+    rng, g = np.random.default_rng(0), np.arange(rows) % 3
+    data = {name: rng.normal(size=rows) for name in "xyz"} | {"g": g, "k": g * 2.0}
+    new = data | {"x": np.where(g == 1, np.nan, data["x"]), "k": data["k"] + (np.arange(rows) == 5)}
+    expected = lm(f"{left} ~ x | g", data).predict(new)
+    expected[5] = np.nan
+    with pytest.warns(FitWarning, match="Aliased"):
+        fit = lm(f"{left} ~ x + k | g", data)
+    with pytest.warns(FitWarning, match="does not determine"):
+        assert_allclose(fit.predict(new), expected, atol=1e-12)

@@ -167,3 +167,10 @@ def test_the_demo_reports_true_digits(capsys):
         if line.startswith("fastreg.fit")
     ]
     assert len(ours) == 2 and min(ours) >= 14
+
+
+def test_a_lasso_with_no_path_is_drawn_and_saved(run, tmp_path):
+    assert (
+        run("fit", "data.csv", "y ~ x + g", "--lasso", "0.1", "--plot", "p.png", "--save", "m.json")[0] == 0
+    )
+    assert (tmp_path / "p.png").read_bytes()[1:4] == b"PNG" and fastreg.load("m.json").alpha == 0.1

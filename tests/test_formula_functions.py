@@ -219,3 +219,12 @@ def test_plots_of_levels_and_of_descents():
     assert [text.get_text() for text in ax.get_legend().get_texts()] == ["$1", "slow", "minimum"]
     assert (np.diff(ax.lines[0].get_ydata())[1:] > 0).all()
     assert_allclose(ax.lines[1].get_ydata(), fastreg.fit(data.x, data.y).rss / 600)
+
+
+@pytest.mark.parametrize("unit", [1e-305, 1e-155, 1e162, 1e307])
+@pytest.mark.parametrize("term", ["ns(x, 3)", "bs(x, 5)"])
+def test_splines_do_not_depend_on_the_unit(term, unit):
+    x, new = np.arange(-9.0, 11), np.array([-12, 0.5, 13])
+    plain, scaled = (fastreg.lm(f"y ~ {term}", {"x": x * each, "y": np.sin(x / 3)}) for each in (1, unit))
+    assert_allclose(scaled.params, plain.params, rtol=1e-10)
+    assert_allclose(scaled.predict({"x": new * unit}), plain.predict({"x": new}), rtol=1e-10)

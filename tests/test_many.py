@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastreg
 from fastreg import FitWarning, Window
 from fastreg.cli import main
+from fastreg.sums import stack
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastreg.FitWarning")
 FLAWS = [
@@ -383,3 +384,13 @@ def test_plots_show_the_estimates():
     assert drawn(fit, "kind")[1] == ["b", "c"] and drawn(groups)[1] == list(groups.keys)
     assert_array_equal(drawn(groups)[0], groups.params[:, 1])
     assert_array_equal(drawn(rolling, "kindc")[0], rolling.params[:, 3])
+
+
+def test_groups_are_counted_before_they_take_much_memory(monkeypatch):
+    rng = np.random.default_rng(0)
+    with pytest.raises(ValueError, match=r"2,300 groups .* the limit is 16 GiB"):
+        fastreg.fit(rng.normal(size=(2300, 1000)), np.ones(2300), by=np.arange(2300))
+    x, y, by = *rng.normal(size=(2, 500)), np.arange(500) % 100
+    expected = fastreg.fit(x, y, by=by).stderr
+    monkeypatch.setattr(stack, "MAX_VALUES", 5000)
+    assert_array_equal(fastreg.fit(x, y, by=by).stderr, expected)

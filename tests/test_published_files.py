@@ -187,3 +187,10 @@ def test_a_pipeline(save, tmp_path, monkeypatch, capsys):
     assert_allclose(pl.read_parquet(out)["fit"], fastreg.load(model).predict(new))
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"x,y\n1,oops\n")))
     assert main(["fit", "-", "y ~ x"]) == 1 and "standard input, line 2" in capsys.readouterr().err
+
+
+def test_options_of_other_types_or_that_cannot_be_used(save):
+    path = save(rows("1234", "0{x}/02/2024 10,{y}"))
+    assert fastreg.lm("y ~ 1", Csv(path, rows=3.0, header=1.0)).nobs == 3
+    with pytest.raises(ValueError, match="dates is"):
+        fastreg.lm("y ~ x", Csv(path, dates="%d/%m/%Y %H"))

@@ -130,12 +130,14 @@ class Effects:
         require(len(names) == len(keys) and all(type(name) is str for name in names), "names")
         table = new_table(levels, columns)
         table[:-1, :columns] = read_array(record, "values", levels, columns)
+        components = read_array(record, "components", levels)
+        require((abs(components) < 2**31).all(), "components")
         return cls(
             names,
             keys,
             read_array(record, "shift", columns),
             table,
-            read_array(record, "components", levels).astype(np.int32),
+            components.astype(np.int32),
             np.empty(0) if record["probe"] is None else read_array(record, "probe", levels),
             read_value(record, "rank", int),
             read_value(record, "singletons", int),

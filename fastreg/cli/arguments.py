@@ -115,7 +115,10 @@ def parser() -> _Parser:
 
 
 def _alpha(text: str) -> float | str:
-    return text if text == "cv" else float(text)
+    try:
+        return text if text == "cv" else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a penalty. Give a number, or cv") from None
 
 
 def _folds(text: str) -> int | str:
@@ -123,7 +126,9 @@ def _folds(text: str) -> int | str:
 
 
 def _header(text: str) -> int | bool:
-    return text == "yes" if text in ("yes", "no") else int(text)
+    if not (text.isdecimal() or text in ("yes", "no")):
+        raise argparse.ArgumentTypeError(f"{text!r} is not yes, no or a line number")
+    return int(text) if text.isdecimal() else text == "yes"
 
 
 def _add_data(command: argparse.ArgumentParser) -> None:

@@ -100,7 +100,7 @@ def draw(fit: Fit | Fits, data: fastreg.Csv, file: IO[bytes], kind: str) -> None
     plot = fastreg.plot
     from matplotlib.figure import Figure  # needs no display
 
-    if isinstance(fit, Fits):
+    if isinstance(fit, Fits) or (fit.alpha is not None and fit.path is None):
         figure = Figure(layout="constrained")
         plot.coefficients(fit, ax=figure.subplots())
     elif fit.path is not None:

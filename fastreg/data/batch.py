@@ -32,7 +32,7 @@ class Batch(NamedTuple):
     drop: bool = False  # whether rows with a missing value are left out, or are an error
     start: int = 0  # the first row's place in its source
     locate: Callable[[int], str] = row_number  # names such a place, in errors
-    offset: np.ndarray | None = None  # added to predictions, and already taken from Y
+    offset: np.ndarray | None = None  # (rows,) or (k, rows), added to predictions and already taken from Y
     keys: tuple[Column, ...] = ()  # labels, such as clusters. Y is NaN where one is missing.
     rounding: np.ndarray | None = None  # for predictors whose storage was coarser than their block's
     # For each block of X, None or the column that it is a multiple of, whose digits tell how it was rounded.
@@ -57,7 +57,7 @@ class Batch(NamedTuple):
             X=tuple(block[rows] for block in self.X),
             Y=tuple(block[rows] for block in self.Y),
             weights=None if self.weights is None else self.weights[rows],
-            offset=None if self.offset is None else self.offset[rows],
+            offset=None if self.offset is None else self.offset[..., rows],
             keys=tuple(take(key, rows) for key in self.keys),
             unscaled=tuple(None if column is None else column[rows] for column in self.unscaled),
             levels=tuple(codes[rows] for codes in self.levels),

@@ -13,7 +13,7 @@ from fastreg.estimators.solvers.descent import GradientDescent
 from fastreg.estimators.solvers.minimiser import Optim
 from fastreg.sums.eliminate import ROUNDED_TOL, factorise
 from fastreg.sums.sums import Sums
-from fastreg.support.records import Record, read_value
+from fastreg.support.records import Record, read_value, require
 
 NAME = "least squares"
 RIDGE_BIAS = "ridge estimates are biased"
@@ -70,6 +70,7 @@ class LeastSquares(NamedTuple):
     def from_record(cls, record: Record) -> LeastSquares:
         solver = _SOLVERS[record["solver"]["name"]](**record["solver"]["options"])
         intercept, ridge = read_value(record, "intercept", bool), read_value(record, "ridge", float)
+        require(ridge >= 0, "ridge")
         return cls(intercept, ridge, solver, read_value(record, "rounded_tol", float))
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple, NoReturn
 from fastreg.data.key import label_text, number_text
 
 MAX_LENGTH = 200_000  # characters
-MAX_DEPTH = 40  # of parentheses, calls and signs
+MAX_DEPTH = 80  # of parentheses, calls and operators
 Scalar = float | str | bool
 Constant = Scalar | list[Scalar]
 CONSTANTS = {"pi": math.pi, "Inf": math.inf, "NA": math.nan}  # unless a column has the name
@@ -106,11 +106,13 @@ class _Parser:
         kind, token, place = self.tokens[self.at]
         found = "the end" if kind == "end" else repr(token[:40])
         hint = " Put a name with spaces or symbols in backquotes, as in `my column`." if kind != "end" else ""
+        if token in ("&", "|") and self.text[place - 1 : place] == token:
+            hint = f" Write {token} once."
         before = self.text[max(0, place - 30) : place]
         raise ValueError(f"formula has {found} after {before!r}, where {wanted} should be.{hint}")
 
     def expression(self, least: int, depth: int) -> Node:
-        if depth > 2 * MAX_DEPTH:
+        if depth > MAX_DEPTH:
             raise ValueError(
                 f"formula is nested more than {MAX_DEPTH} deep. Compute such a column beforehand."
             )

@@ -44,13 +44,16 @@ class Csv:
             )
         try:
             "a".encode(self.encoding or "utf-8")
-        except (LookupError, TypeError):
+        except (LookupError, TypeError, ValueError):
             raise ValueError(
                 f'encoding is {self.encoding!r}. Use a name such as "latin-1" or "utf-16".'
             ) from None
         separator, dates = self.separator, self.dates
         if separator is not None and not (
-            isinstance(separator, str) and len(separator.encode()) == 1 and separator not in '"\r\n'
+            isinstance(separator, str)
+            and len(separator) == 1
+            and separator.isascii()
+            and separator not in '"\r\n'
         ):
             raise ValueError(f'separator is {separator!r}. Use one character, such as ";" or " ".')
         if self.decimal not in (None, ".", ","):
@@ -58,9 +61,9 @@ class Csv:
         if dates is not None and dates not in DATE_ORDERS and not (isinstance(dates, str) and "%" in dates):
             raise ValueError(f'dates is {dates!r}. Use "dmy", "mdy" or a format such as "%d.%m.%y".')
         if self.header is not None and not isinstance(self.header, bool):
-            check_count("header", self.header)
+            object.__setattr__(self, "header", check_count("header", self.header))
         if self.rows is not None:
-            check_count("rows", self.rows)
+            object.__setattr__(self, "rows", check_count("rows", self.rows))
 
     @property
     def missing_spellings(self) -> list[str] | None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastreg.data.batch import Batch, incomplete_rows
 from fastreg.data.groups import Groups, Numbered
-from fastreg.data.key import grown
+from fastreg.data.key import MAX_LEVELS, grown
 from fastreg.data.source import Source
 from fastreg.kernels import buffers, groups
 from fastreg.kernels.buffers import for_kernels
@@ -29,9 +29,14 @@ from fastreg.sums.group_sums import (
 from fastreg.sums.precision import measure_batch
 from fastreg.support import threads
 
+_UNCOUNTED_SHARE = 16  # of the limit on memory
 _ROWS_A_GROUP = 32  # with fewer, merging a batch's own sums would cost more than making them
 _GRAM_ENTRIES, _GRAM_PRODUCTS = 200, 400_000  # groups so wide and so large repay a call to the Gram kernel
 _SHARED_PRODUCTS = 1 << 19  # less work does not repay waking a thread
+
+
+class _ManyGroups(Exception):
+    """There are so many that they are worth counting before they take more memory."""
 
 
 class _Scaling(NamedTuple):
@@ -50,11 +55,13 @@ class _Waiting(NamedTuple):
 class _Partial:
     """The sums of some of the rows, by code."""
 
-    def __init__(self, batch: Batch, scaling: _Scaling | None) -> None:
+    def __init__(self, batch: Batch, scaling: _Scaling | None, most: int) -> None:
+        self.most = most
         self.schema, self.storage = batch.schema, stack.storage_of(batch)
         self.numbered, codes = Numbered.of(batch.keys)
         count, shape = len(self.numbered.key), stack.shape_of(batch.schema)
-        stack.require_room(count, table_width(shape), "groups")
+        if count > most:
+            raise _ManyGroups
         self.waiting: _Waiting | None = None
         self.table = make_table(0, shape)
         is_tall = batch.rows * shape.entries > _GRAM_PRODUCTS * count
@@ -147,7 +154,8 @@ class _Partial:
         held, shape = len(self.settle(workers).numbered.key), stack.shape_of(self.schema)
         codes = self.numbered.absorb(other.numbered)
         count = len(self.numbered.key)
-        stack.require_room(count, table_width(shape), "groups")
+        if count > self.most:
+            raise _ManyGroups
         self.table, self.tallies = grown(self.table, held + 1, count + 2), grown(self.tallies, held, count)
         if other.waiting is None:
             scratch = stack.make_adder(shape).scratch
@@ -174,10 +182,31 @@ def _merged(workers: int, total: _Partial, more: _Partial) -> _Partial:
     return total.absorb(more, workers)
 
 
+def _numbered(batch: Batch) -> Numbered:
+    return Numbered.of(batch.keys)[0]
+
+
+def _all_numbered(total: Numbered, more: Numbered) -> Numbered:
+    total.absorb(more)
+    return total
+
+
 def sum_groups(source: Source, names: list[str], scaling: _Scaling | None = None) -> GroupSums:
     """The batches' keys make the groups, and have these names."""
-    workers = threads.allowed()
-    total = source.fold(partial(_Partial, scaling=scaling), partial(_merged, workers)).settle(workers)
+    workers, width = threads.allowed(), table_width(stack.shape_of(source.schema))
+
+    def summed(most: int) -> _Partial:
+        return source.fold(partial(_Partial, scaling=scaling, most=most), partial(_merged, workers)).settle(
+            workers
+        )
+
+    try:
+        total = summed(stack.MAX_VALUES // _UNCOUNTED_SHARE // width)
+    except _ManyGroups:
+        total = None  # frees the sums so far
+    if total is None:
+        stack.require_room(len(source.fold(_numbered, _all_numbered).key), width, "groups")
+        total = summed(MAX_LEVELS)
     found = Groups(names, total.numbered)
     table, storage = for_kernels(total.table, np.float64), np.array(total.storage)
     scales = None if scaling is None else scaling.scales

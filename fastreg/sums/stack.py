@@ -31,8 +31,8 @@ _PANEL_VALUES = 2048
 def require_room(count: int, values_each: int, what: str) -> None:
     if count * values_each > MAX_VALUES:
         raise ValueError(
-            f"{count:,} {what} of this model need {count * values_each / 2**27:,.0f} GiB, and the limit is "
-            f"{MAX_VALUES // 2**27}. Use fewer columns, or fit a part of the data at a time."
+            f"{count:,} {what} of this model need {count * values_each / 2**27:,.2f} GiB, and the limit is "
+            f"{MAX_VALUES // 2**27} GiB. Use fewer columns, or fit a part of the data at a time."
         )
 
 

@@ -19,9 +19,8 @@ def check_positive(name: str, value: object) -> float:
 
 
 def check_count(name: str, value: object) -> int:
-    return int(
-        check_number(name, value, lambda number: number >= 1 and number % 1 == 0, "a positive whole number")
-    )
+    check_number(name, value, lambda number: number >= 1 and number % 1 == 0, "a positive whole number")
+    return int(check_number(name, value, lambda number: number < 1e18, "a number below 1e18"))
 
 
 def check_missing(missing: object) -> bool:

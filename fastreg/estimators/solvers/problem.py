@@ -74,7 +74,7 @@ class Problem:
         if start is None:
             return np.zeros_like(self.b)
         values, count = np.array(start, float), self.factor.p + self.factor.intercept
-        values = values.reshape(len(values), -1)
+        values = values.reshape(len(values), -1 if len(values) else 1)
         if len(values) != count or values.shape[1] not in (1, len(self.b)):
             raise ValueError(
                 f"start has shape {np.shape(start)}, but the fit has {count} parameters. Give one for each."

@@ -42,7 +42,8 @@ class Cut(Function):
             2 if self.learns() else 1, MAX_COLUMNS
         ):
             raise ValueError(
-                f"formula has {self.text}. Give distinct breaks, or a number of intervals from 2 up."
+                f"formula has {self.text}. "
+                f"Give distinct breaks, or a number of intervals from 2 to {MAX_COLUMNS - 1:,}."
             )
         if labels not in (None, False) and not (isinstance(labels, list) and len(labels) == self.count):
             raise ValueError(

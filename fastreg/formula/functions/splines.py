@@ -105,14 +105,15 @@ class BSplines(Function):
         ]
 
     def basis(self, constants: list[float]) -> _Splines:
-        """A function that is 0 throughout, as where a knot lies on the boundary, has a column of zeros."""
-        left, right, *knots = constants
+        """Of x times `_unit`. One that is 0 throughout, as where a knot lies on the boundary, stays."""
+        left, right, *knots = np.multiply(constants, _unit(constants)).tolist()
         order, inner = self.degree + 1, [knot for knot in knots if left < knot < right]
         columns = np.eye(len(inner) + order, len(knots) + order, knots.count(left))
         return _Splines(np.array([left] * order + inner + [right] * order), columns.T[self.first :])
 
     def apply(self, scope: Scope) -> Value:
-        return self.basis(scope.learned[self.text])(scope.numbers(self.x))
+        constants = scope.learned[self.text]
+        return self.basis(constants)(np.multiply(scope.numbers(self.x), _unit(constants), dtype=float))
 
 
 class NaturalSplines(BSplines):
@@ -123,15 +124,21 @@ class NaturalSplines(BSplines):
     constraints = 2
 
     def apply(self, scope: Scope) -> Value:
-        constants, x = scope.learned[self.text], scope.numbers(self.x)
-        basis, ends = self.basis(constants), np.array(constants[:2])
+        constants = scope.learned[self.text]
+        basis, x = self.basis(constants), np.multiply(scope.numbers(self.x), _unit(constants), dtype=float)
+        ends = basis.knots[[0, -1]]
         bends = basis.derivatives().derivatives()(ends).T + 0.0
         spline = basis._replace(C=np.linalg.qr(bends, mode="complete")[0][:, 2:].T @ basis.C)
-        inside = np.clip(x.astype(float, copy=False), ends[0], ends[1])
+        inside = np.clip(x, ends[0], ends[1])
         values = spline(inside)
         if len(rows := np.flatnonzero(abs(x - inside) > 0)):
             values[rows] += spline.derivatives()(inside[rows]) * (x - inside)[rows, None]
         return values
+
+
+def _unit(constants: list[float]) -> float:
+    """A power of two that keeps the knots' differences and the splines' bends in range."""
+    return math.ldexp(1.0, min(1000, -math.frexp(max(map(abs, constants)))[1]))
 
 
 def _inside(knots: list[float], end: float, other_end: float) -> list[float]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from fastreg.readers.files.common import polars_errors
+
 if TYPE_CHECKING:
     from polars import Series
 
@@ -34,7 +36,11 @@ def as_iso(cells: Series, order: str | None) -> Series:
     if cells.str.contains(DAY).all():
         return cells
     if order and "%" in order:
-        times = cells.str.to_datetime(order, strict=False)
+        try:
+            times = cells.str.to_datetime(order, strict=False)
+        except polars_errors() as error:
+            cause = str(error).partition("\n")[0]
+            raise ValueError(f"dates is {order!r}, which cannot be used: {cause}") from None
         times = times.set(
             (times.dt.year() < 100).fill_null(value=False), None
         )  # %Y took a year of two digits
