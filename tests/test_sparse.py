@@ -212,3 +212,10 @@ def test_unused_declared_levels():
     g = pd.Categorical.from_codes(np.arange(60) % 3 * 70_000, names)
     fit = fastreg.lm("y ~ g", {"y": np.sin(np.arange(60) ** 2), "g": g}, cluster="g")
     assert fit.names == ("(Intercept)", "glevel 130000", "glevel 60000")
+
+
+@pytest.mark.parametrize("kind", ["dok", "lil", "coo", "csc", "bsr", "dia"])
+def test_every_format(kind):
+    X, y = np.random.default_rng(0).poisson(0.7, (30, 3)), np.sin(np.arange(30))
+    matrix = scipy.sparse.csr_array(X).asformat(kind)
+    assert_allclose(fastreg.fit(matrix, y).predict(matrix), fastreg.fit(X, y).predict(X), atol=1e-13)

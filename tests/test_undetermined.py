@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
@@ -52,6 +52,8 @@ def test_contrasts():
     st.sampled_from([1, 2, 9]),
     st.booleans(),
 )
+@example(0, 20_000, np.float32, 9, True)
+@example(0, 20_000, np.float32, 25, True)
 def test_rows_predict_if_and_only_if_they_keep_the_relations(seed, rows, store, totals, weighted):
     rng = np.random.default_rng(seed)
     parts = rng.uniform(1, 9, (rows + 20, 3))

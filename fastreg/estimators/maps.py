@@ -11,6 +11,7 @@ from fastreg.data.combine import RowMap
 from fastreg.sums.factor import Factor
 
 _PROBES = 4  # random combinations that stand for any more aliased columns
+_PROBE_SIZE = 20  # then they understate one row in a million
 _MOST_UNEVEN = 1e-8  # a lighter row than this share of the mean weight adds nothing that a fit can resolve
 _SLACK = 4  # for rows that were rounded as the fitted ones were, but lie further out
 
@@ -86,12 +87,15 @@ class Maps:
 
     def undetermined(self, batch: Batch) -> np.ndarray:
         """The rows whose fitted values depend on which of some collinear columns were aliased."""
-        deviation, limit = self._deviation
-        found = deviation(batch)[0]
-        rows = np.flatnonzero(~(found <= limit / self._lightest))
-        distance = self.distance(batch.take(rows))[0] if len(rows) else np.empty(0)
+        (sieve, deviation), limit = self._deviation, self.factor.p - self.factor.kept
+        rows = np.flatnonzero(~(sieve(batch)[0] <= limit / self._lightest))
+        if not len(rows):
+            return rows
+        suspects = batch.take(rows)
+        found, distance = deviation(suspects)[0], self.distance(suspects)[0]
         with np.errstate(over="ignore"):
-            return rows[~np.isnan(distance) & ~(found[rows] <= limit * _SLACK**2 * distance)]
+            most = limit * np.fmax(1 / self._lightest, _SLACK**2 * distance)
+        return rows[~np.isnan(distance) & ~(found <= most)]
 
     def determines(self, weights: np.ndarray, whitened: np.ndarray) -> bool:
         """Whether the data determines this weighted sum of [intercept, slopes], also given whitened."""
@@ -121,14 +125,16 @@ class Maps:
         return max(sums.tally.lightest, _MOST_UNEVEN * (sums.root_weight / sums.nobs**0.5) ** 2)
 
     @cached_property
-    def _deviation(self) -> tuple[RowMap, int]:
-        """How far a row breaks the relations among the columns, squared, and the most for a fitted row.
+    def _deviation(self) -> tuple[RowMap, RowMap]:
+        """How far a row breaks the relations among the columns, squared: a quick overestimate, and exactly.
 
-        That is in units of the bounds on the relations' norms, for a row of weight 1.
+        The units are the bounds on the relations' norms, so each adds at most 1 in a fitted row of weight 1.
         """
         null, bounds = self.factor.null_space()
         at_shift = -self._low @ null if self.factor.intercept else self.shift @ null
         M = np.column_stack([at_shift, null.T]) / np.maximum(bounds, 1e-300)[:, None]
-        if len(M) > _PROBES:
-            M = np.random.default_rng(0).normal(size=(_PROBES, len(M))) / (2 * _PROBES) @ M
-        return RowMap(M, self.shift, squared=len(M)), len(bounds) ** 2
+        exact = RowMap(M, self.shift, squared=len(M))
+        if len(M) <= _PROBES:
+            return exact, exact
+        probes = np.random.default_rng(0).normal(0, _PROBE_SIZE, (_PROBES, len(M)))
+        return RowMap(probes @ M, self.shift, squared=_PROBES), exact

@@ -14,13 +14,14 @@ from fastreg.kernels.blocks import READABLE
 from fastreg.readers.dask_graphs import in_memory
 from fastreg.readers.pairing import RowLabels, row_labels, same_rows
 from fastreg.readers.series import Reader, open_column
+from fastreg.readers.sparse import is_sparse
 from fastreg.support.messages import suggestion
 from fastreg.support.optional import is_instance
 
 
 def is_frame(data: object) -> bool:
     return (
-        isinstance(data, Mapping | Frame)
+        (isinstance(data, Mapping | Frame) and not is_sparse(data))  # a DOK matrix is a dict
         or is_instance(data, "pandas", "DataFrame")
         or is_instance(data, "polars", "DataFrame")
         or is_instance(data, "pyarrow", "Table", "RecordBatch")
