@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import fastreg
 from fastreg.data.columns import Labels, Texts
 from fastreg.data.key import CombinedKey, Key, label_text
+from fastreg.readers.series import read_array
 
 integers = st.one_of(
     st.integers(-3, 40), st.integers(-(2**63), 2**63 - 1), st.integers(0, 9).map(lambda n: n << 40)
@@ -84,3 +85,10 @@ def test_factors_and_clusters_agree(labels, count):
     data = {"y": np.sin(np.arange(12) ** 2), "g": labels * 3}
     assert fastreg.lm("y ~ factor(g)", data).rank == count
     assert f"in {count} groups" in fastreg.lm("y ~ 1", data, cluster="g").summary()
+
+
+@pytest.mark.parametrize("odd", ["é", None, np.nan, b"a", "\ud800"], ids=repr)
+def test_many_objects_are_the_labels_that_few_are(odd):
+    few = np.array(["a", "7", odd, "a", ""], object)
+    expected, found = (Key().number(read_array(each, "g")) for each in (few, np.tile(few, 20_000)))
+    assert found.tolist() == expected.tolist() * 20_000

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 
 Reader = Callable[[slice], Column]
 ALL_ROWS = slice(None)
+_MANY_OBJECTS = 1 << 16
 _TEXT_TYPES = {"string": np.int32, "large_string": np.int64}  # of their offsets
 _PLAIN_TYPES = {"string_view": "large_string", "binary_view": "large_binary"}
 
@@ -123,7 +124,22 @@ def read_array(values: np.ndarray, subject: str, rows: slice = ALL_ROWS) -> Colu
         hidden, part = np.ma.getmaskarray(part), np.ma.getdata(part)
         if hidden.any():
             return _without(part, hidden, subject)
+    if part.dtype.kind == "O" and (texts := _as_arrow_texts(part)) is not None:
+        return _read_arrow(texts, subject, ALL_ROWS)
     return from_objects(part, subject) if part.dtype.kind in "OUSTV" else np.asarray(part)
+
+
+def _as_arrow_texts(values: np.ndarray) -> pa.Array | None:
+    """If they are many, and all text or missing. Arrow copies strings quicker than Python hashes them."""
+    if len(values) < _MANY_OBJECTS or type(values[0]) is not str or not _has_arrow():
+        return None
+    import pyarrow as pa
+
+    try:
+        array = pa.array(values, from_pandas=True)
+    except (TypeError, ValueError):
+        return None
+    return array if str(array.type) in _TEXT_TYPES else None
 
 
 def _without(values: np.ndarray, hidden: np.ndarray, subject: str) -> Column:
